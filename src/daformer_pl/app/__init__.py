@@ -1,0 +1,1 @@
+"""From a Hydra config to objects, run folders and processes."""

@@ -1,0 +1,34 @@
+"""What the data, the networks and the method hand to each other."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+# Values of `regions`
+PADDING = 0
+MARGIN = 1  # real pixels whose pseudo-labels are not trusted
+TRUSTED = 2
+
+
+class Crops(NamedTuple):
+    """Integer B×H×W×C images from the loader, B×C×H×W floats once on the device. The rest are B×H×W."""
+
+    images: Tensor
+    labels: Tensor
+    regions: Tensor
+
+
+class Head(NamedTuple):
+    """Logits with a loss of their own. `box` is the rows and columns of the input that they cover."""
+
+    logits: Tensor
+    weight: float = 1.0
+    box: tuple[slice, slice] = (slice(None), slice(None))
+
+
+class Prediction(NamedTuple):
+    """One training pass. `features` is the encoder's last output for `encoder_input`."""
+
+    heads: list[Head]
+    features: Tensor
+    encoder_input: Tensor

@@ -1,0 +1,64 @@
+"""Where a set of images is, and how to read it."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from daformer_pl.data.masks import MaskReader
+from daformer_pl.data.public import PUBLIC_SETS, PublicSet
+from daformer_pl.errors import UserError, unknown_choice
+from daformer_pl.labels import LabelSet
+from daformer_pl.options import Options
+
+
+class ImageSet(Options):
+    """Either `images` (and `masks`) name folders, or `dataset` and `split` name a public set that lies in `root`.
+
+    match: use only the images whose relative path fits this glob pattern.
+    values: see `MaskReader`.
+    resize: long and short side to scale to; a public set has its own. `scale` multiplies it.
+    weight: its share of the draws among several sets. Those without one share a weight of 1 by their sizes.
+    margins: top, bottom, left and right pixels of the resized image whose pseudo-labels are not trusted.
+    """
+
+    images: Path | None = None
+    masks: Path | None = None
+    dataset: str | None = None
+    split: str | None = None
+    root: Path = Path("data")
+    name: str | None = None
+    match: str | None = None
+    values: dict[int | str, int | str] | None = None
+    resize: tuple[PositiveInt, PositiveInt] | None = None
+    scale: PositiveFloat = 1.0
+    weight: PositiveFloat | None = None
+    margins: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, NonNegativeInt] = (0, 0, 0, 0)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.images is None) == (self.dataset is None):
+            raise UserError("Give either images=DIR or dataset=NAME.")
+        if self.dataset is not None and self.dataset not in PUBLIC_SETS:
+            raise unknown_choice("data set", self.dataset, PUBLIC_SETS)
+        if self.public and self.split not in self.public.splits:
+            raise unknown_choice(f"{self.dataset} split", self.split, self.public.splits)
+        return self
+
+    @property
+    def public(self) -> PublicSet | None:
+        return PUBLIC_SETS[self.dataset] if self.dataset else None
+
+    @property
+    def title(self) -> str:
+        return self.name or (f"{self.dataset} {self.split}" if self.dataset else str(self.images))
+
+    @property
+    def box(self) -> tuple[int, int] | None:
+        box = self.resize or (self.public.resize if self.public else None)
+        return (round(box[0] * self.scale), round(box[1] * self.scale)) if box else None
+
+    def mask_reader(self, labels: LabelSet) -> MaskReader:
+        if self.public:
+            return MaskReader(labels, self.values or self.public.values, self.public.first_band)
+        return MaskReader(labels, self.values)

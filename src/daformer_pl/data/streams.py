@@ -1,0 +1,128 @@
+"""Endless streams of training crops. A crop is a pure function of (seed, stream, index)."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+
+from daformer_pl.batch import MARGIN, PADDING, TRUSTED, Crops
+from daformer_pl.data.masks import histogram
+from daformer_pl.data.reading import Reader
+from daformer_pl.data.sampling import ClassSampler, RareClassSampling
+from daformer_pl.data.transforms import CropTransforms
+from daformer_pl.labels import IGNORE
+
+REDRAWS = 10
+
+Box = tuple[slice, slice]
+Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]  # image, labels, regions
+
+
+def set_shares(readers: Sequence[Reader]) -> np.ndarray:
+    weights = [reader.inventory.image_set.weight for reader in readers]
+    unweighted = sum(len(reader) for reader, weight in zip(readers, weights, strict=True) if weight is None)
+    shares = np.array([weight or len(reader) / unweighted for reader, weight in zip(readers, weights, strict=True)])
+    return shares / shares.sum()
+
+
+class TargetStream:
+    """Uniformly drawn images and crops. No labels are read."""
+
+    stream = 1
+
+    def __init__(self, readers: Sequence[Reader], crop: int, transforms: CropTransforms, seed: int) -> None:
+        self.readers, self.crop, self.transforms, self.seed = readers, crop, transforms, seed
+        self.shares = set_shares(readers)
+
+    def sample(self, index: int) -> Arrays:
+        rng = np.random.default_rng([self.seed, self.stream, index])
+        image, labels, regions = self._cut(int(rng.choice(len(self.readers), p=self.shares)), rng)
+        image, labels, regions = self._padded(image, 0), self._padded(labels, IGNORE), self._padded(regions, PADDING)
+        return self.transforms(image, labels, regions, rng)
+
+    def batch(self, indices: Iterable[int]) -> Crops:
+        return Crops(*(torch.from_numpy(np.stack(part)) for part in zip(*map(self.sample, indices), strict=True)))
+
+    def _cut(self, which: int, rng: np.random.Generator) -> Arrays:
+        reader = self.readers[which]
+        image = reader.image(int(rng.integers(len(reader))))
+        height, width, _ = image.shape
+        rows, columns = self._random_box((height, width), rng)
+        top, bottom, left, right = reader.inventory.image_set.margins
+        y, x = np.arange(height)[rows, None], np.arange(width)[columns]
+        trusted = ((y >= top) & (y < height - bottom)) & ((x >= left) & (x < width - right))
+        regions = np.where(trusted, np.uint8(TRUSTED), np.uint8(MARGIN))
+        return image[rows, columns], np.full_like(regions, IGNORE), regions
+
+    def _random_box(self, size: Sequence[int], rng: np.random.Generator, over: Sequence[int] | None = None) -> Box:
+        """A crop's place, covering the pixel `over` if one is given."""
+        spans = []
+        for axis, side in enumerate(size):
+            first, last = 0, max(side - self.crop, 0)
+            if over is not None:
+                first, last = max(first, over[axis] - self.crop + 1), min(last, over[axis])
+            start = int(rng.integers(first, last + 1))
+            spans.append(slice(start, start + self.crop))
+        return spans[0], spans[1]
+
+    def _padded(self, array: np.ndarray, value: int) -> np.ndarray:
+        if array.shape[:2] == (self.crop, self.crop):
+            return array
+        padded = np.full((self.crop, self.crop, *array.shape[2:]), value, array.dtype)
+        padded[: array.shape[0], : array.shape[1]] = array
+        return padded
+
+
+class SourceStream(TargetStream):
+    """Labelled crops, with rare class sampling. A crop is redrawn while one class fills `max_class_share` of it."""
+
+    stream = 0
+
+    def __init__(
+        self,
+        readers: Sequence[Reader],
+        crop: int,
+        transforms: CropTransforms,
+        seed: int,
+        rcs: RareClassSampling | None,
+        max_class_share: float | None,
+    ) -> None:
+        super().__init__(readers, crop, transforms, seed)
+        self.max_class_share = max_class_share
+        self.samplers = [ClassSampler(reader.inventory.class_pixels, rcs) if rcs else None for reader in readers]
+
+    def _cut(self, which: int, rng: np.random.Generator) -> Arrays:
+        reader, sampler = self.readers[which], self.samplers[which]
+        if sampler is None or rng.random() < sampler.options.uniform_share:
+            index = int(rng.integers(len(reader)))
+            mask = reader.mask(index)
+            box = self._varied_box(mask, rng)
+        else:
+            index, wanted, least = sampler.draw(rng)
+            mask = reader.mask(index)
+            over = _some_pixel(mask, wanted, rng) if sampler.options.aim else None
+            for _ in range(1 + REDRAWS):
+                box = self._varied_box(mask, rng, over)
+                if np.count_nonzero(mask[box] == wanted) > least:
+                    break
+        return reader.image(index)[box], mask[box], np.full_like(mask[box], TRUSTED)
+
+    def _varied_box(self, mask: np.ndarray, rng: np.random.Generator, over: Sequence[int] | None = None) -> Box:
+        box = self._random_box(mask.shape, rng, over)
+        for _ in range(REDRAWS if self.max_class_share else 0):
+            counts = histogram(mask[box])[:IGNORE]
+            if counts.max() < counts.sum() * self.max_class_share:
+                break
+            box = self._random_box(mask.shape, rng, over)
+        return box
+
+
+def _some_pixel(mask: np.ndarray, value: int, rng: np.random.Generator) -> tuple[int, int] | None:
+    """A coarse look comes first, so that a large mask is read whole only for a tiny class."""
+    for step in (max(1, min(mask.shape) // 256), 1):
+        top, left = rng.integers(step, size=2)
+        coarse = mask[top::step, left::step]
+        if len(found := np.flatnonzero(coarse == value)):
+            row, column = divmod(int(rng.choice(found)), coarse.shape[1])
+            return int(top + row * step), int(left + column * step)
+    return None

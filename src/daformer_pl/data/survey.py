@@ -1,0 +1,139 @@
+"""All sets of a run, checked together, and the settings that follow from their content."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from daformer_pl.data.description import ImageSet
+from daformer_pl.data.inventory import Inventory, take_inventory
+from daformer_pl.errors import UserError, listed
+from daformer_pl.files import digest
+from daformer_pl.labels import LabelSet
+from daformer_pl.preprocessing import fitted_size
+
+log = logging.getLogger(__name__)
+
+HOLDOUT_SHARE, HOLDOUT_MOST, HOLDOUT_FROM = 0.1, 200, 5
+HOLDOUT = "source_holdout"
+LARGEST_CROP = 512
+
+
+@dataclass(frozen=True)
+class Survey:
+    source: list[Inventory]
+    target: list[Inventory]
+    validation: list[Inventory]
+    problems: list[str]
+
+    @classmethod
+    def take(
+        cls,
+        labels: LabelSet,
+        source: Sequence[ImageSet],
+        target: Sequence[ImageSet],
+        validation: Sequence[ImageSet],
+        select: tuple[int, ...] | None = None,
+        thorough: bool = False,
+    ) -> Self:
+        problems: list[str] = []
+
+        def inventories(sets: Sequence[ImageSet], labelled: bool) -> list[Inventory]:
+            found = []
+            for image_set in sets:
+                try:
+                    found.append(take_inventory(image_set, labels, labelled, problems, select, thorough))
+                except UserError as error:
+                    problems.append(str(error))
+            return [inventory for inventory in found if len(inventory)]
+
+        survey = cls(inventories(source, True), inventories(target, False), inventories(validation, True), problems)
+        if not problems:
+            survey._check_classes(labels)
+        survey._check_bands()
+        return replace(survey, problems=list(dict.fromkeys(problems)))
+
+    def require_sound(self) -> None:
+        if len(self.problems) == 1:
+            raise UserError(self.problems[0])
+        if self.problems:
+            raise UserError(
+                f"The data has {len(self.problems)} problems (daformer_pl.check lists all):{listed(self.problems, 6)}"
+            )
+
+    @property
+    def inventories(self) -> list[Inventory]:
+        return [*self.source, *self.target, *self.validation]
+
+    @property
+    def class_pixels(self) -> np.ndarray:
+        return np.sum([inventory.class_pixels.sum(0, dtype=np.int64) for inventory in self.source], axis=0)
+
+    @property
+    def bands(self) -> int:
+        counts = Counter(record.bands for inventory in self.inventories for record in inventory.records)
+        return counts.most_common(1)[0][0] if counts else 3
+
+    def _check_classes(self, labels: LabelSet) -> None:
+        for inventory in (*self.source, *self.validation):
+            if not inventory.class_pixels.any():
+                self.problems.append(f"Every mask pixel of {inventory.image_set.title} is ignored. Check data.values.")
+        if not self.source or self.problems:
+            return
+        present = [name for name, count in zip(labels.names, self.class_pixels, strict=True) if count]
+        if len(present) == 1:
+            self.problems.append(
+                f"The training masks hold only the class {present[0]!r}; any other pixel is ignored. "
+                "Map their values to at least two classes with data.values."
+            )
+        elif absent := [name for name in labels.names if name not in present and name not in labels.unscored]:
+            log.warning("These classes have no training pixels, so cannot be learnt: %s.", ", ".join(absent))
+
+    def _check_bands(self) -> None:
+        bands = self.bands
+        self.problems.extend(
+            f"{pair.image} has {record.bands} bands (counting transparency), but most images have {bands}. "
+            "Choose the bands to use, as in data.bands=[0,1,2]."
+            for inventory in self.inventories
+            for pair, record in zip(inventory.pairs, inventory.records, strict=True)
+            if record.bands != bands
+        )
+
+    def value_range(self) -> tuple[tuple[float, float], ...] | None:
+        """Of the 16-bit and float images. Three bands share one range, which keeps their colour balance."""
+        for inventories in (self.source + self.target, self.validation):
+            if found := [record.value_range for each in inventories for record in each.records if record.value_range]:
+                ranges, axes = np.array(found), (0, 1) if self.bands == 3 else 0
+                lows = np.broadcast_to(ranges[..., 0].min(axes), self.bands).tolist()
+                highs = np.broadcast_to(ranges[..., 1].max(axes), self.bands).tolist()
+                return tuple((low, high if high > low else low + 1) for low, high in zip(lows, highs, strict=True))
+        return None
+
+    def crop(self) -> int:
+        """The typical short side of the smallest set, in multiples of 32, up to 512."""
+        sides = (
+            np.median([min(fitted_size(record[:2], each.image_set.box)) for record in each.records[:: 1 + len(each) // 999]])
+            for each in self.source + self.target
+        )
+        return int(np.clip(min(sides, default=LARGEST_CROP) // 32 * 32, 32, LARGEST_CROP))
+
+    def with_holdout(self) -> Self:
+        """Move a tenth of the first source set to validation, chosen by name. Each class keeps most of its images."""
+        first = self.source[0]
+        if len(first) < HOLDOUT_FROM:
+            log.warning("With no validation set and fewer than %d source images, nothing is scored.", HOLDOUT_FROM)
+            return self
+        wanted = min(HOLDOUT_MOST, max(1, round(HOLDOUT_SHARE * len(first))))
+        shows = first.class_pixels > 0
+        spare = shows.sum(0) // 2
+        held = np.zeros(len(first), bool)
+        for index in np.argsort([digest(pair.name) for pair in first.pairs]):
+            if wanted and shows[index].any() and (spare >= shows[index]).all():
+                held[index], spare, wanted = True, spare - shows[index], wanted - 1
+        if not held.any():
+            return self
+        holdout = replace(first.subset(held), image_set=first.image_set.model_copy(update={"name": HOLDOUT}))
+        return replace(self, source=[first.subset(~held), *self.source[1:]], validation=[holdout])

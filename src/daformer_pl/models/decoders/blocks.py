@@ -1,0 +1,119 @@
+"""The parts that decoders share."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from daformer_pl.models.depthwise import DepthwiseConv
+from daformer_pl.models.norm import PooledBatchNorm
+from daformer_pl.tensors import resize
+
+Decoder = nn.Module
+
+
+class Layout(NamedTuple):
+    """What a decoder is built from: the encoder's levels, finest first, and its own size."""
+
+    channels: tuple[int, ...]
+    strides: tuple[float, ...]
+    classes: int
+    width: int
+    dropout: float
+
+
+class ConvBlock(nn.Sequential):
+    """Convolution, BatchNorm if `norm`, ReLU. Keeps the size."""
+
+    conv: nn.Conv2d
+
+    def __init__(
+        self, channels: int, width: int, kernel: int = 1, dilation: int = 1, norm: bool = True, depthwise: bool = False
+    ) -> None:
+        conv = (
+            DepthwiseConv(channels, dilation, bias=not norm)
+            if depthwise
+            else nn.Conv2d(channels, width, kernel, padding=dilation * (kernel // 2), dilation=dilation, bias=not norm)
+        )
+        nn.init.kaiming_normal_(conv.weight, mode="fan_out", nonlinearity="relu")
+        if conv.bias is not None:
+            nn.init.zeros_(conv.bias)
+        super().__init__(OrderedDict(conv=conv, norm=PooledBatchNorm(width) if norm else nn.Identity()))
+        self.add_module("relu", nn.ReLU(inplace=True))
+
+
+def separable_block(channels: int, width: int, dilation: int = 1, norm: bool = True) -> nn.Sequential:
+    depthwise = ConvBlock(channels, channels, 3, dilation, norm, depthwise=True)
+    return nn.Sequential(OrderedDict(depthwise=depthwise, pointwise=ConvBlock(channels, width, norm=norm)))
+
+
+class Classifier(nn.Conv2d):
+    """Channel dropout, then a convolution with small initial weights."""
+
+    def __init__(self, channels: int, classes: int, dropout: float, kernel: int = 1, dilation: int = 1) -> None:
+        super().__init__(channels, classes, kernel, padding=dilation * (kernel // 2), dilation=dilation)
+        self.dropout = nn.Dropout2d(dropout)
+        nn.init.normal_(self.weight, std=0.01)
+        assert self.bias is not None
+        nn.init.zeros_(self.bias)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return super().forward(self.dropout(maps))
+
+
+class PooledContext(nn.Module):
+    """Average over `bins`×`bins` regions, project, and resize back."""
+
+    def __init__(self, channels: int, width: int, bins: int, norm: bool = True) -> None:
+        super().__init__()
+        self.bins = bins
+        self.project = ConvBlock(channels, width, norm=norm)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        # Adaptive average pooling as two matrix products, which ONNX can express for any size.
+        rows, columns = (self._averages(side, maps) for side in maps.shape[-2:])
+        return resize(self.project(rows @ maps @ columns.T), maps.shape[-2:])
+
+    def _averages(self, side: int, like: Tensor) -> Tensor:
+        bins = torch.arange(self.bins, device=like.device)[:, None]
+        cells = torch.arange(side, device=like.device) * self.bins
+        inside = ((cells + self.bins > bins * side) & (cells < (bins + 1) * side)).float()
+        return (inside / inside.sum(1, keepdim=True)).to(like.dtype)
+
+
+class ASPP(nn.Module):
+    """A 1×1 convolution and dilated 3×3 ones side by side, fused by a 3×3 convolution."""
+
+    def __init__(
+        self,
+        channels: int,
+        width: int,
+        dilations: Sequence[int] = (6, 12, 18),
+        separable: bool = True,
+        pool: bool = False,
+        norm: bool = True,
+    ) -> None:
+        super().__init__()
+        self.pooled = nn.ModuleList([PooledContext(channels, width, 1, norm)] if pool else [])
+        self.branches = nn.ModuleList([ConvBlock(channels, width, norm=norm)])
+        for dilation in dilations:
+            self.branches.append(
+                separable_block(channels, width, dilation, norm)
+                if separable
+                else ConvBlock(channels, width, 3, dilation, norm)
+            )
+        self.fuse = ConvBlock((len(self.pooled) + len(self.branches)) * width, width, 3, norm=norm)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return self.fuse(concatenate([branch(maps) for branch in (*self.pooled, *self.branches)]))
+
+
+def concatenate(levels: Sequence[Tensor]) -> Tensor:
+    """Along the channels, at the size of the first."""
+    size = levels[0].shape[-2:]
+    # CUDA's autocast resizes in fp32, and one such level would double the size of the whole result.
+    return torch.cat(
+        [resize(maps, size).to(levels[0].dtype, memory_format=torch.channels_last) for maps in levels], dim=1
+    )

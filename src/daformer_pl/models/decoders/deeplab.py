@@ -1,0 +1,41 @@
+"""DeepLabV2 and DeepLabV3+, without BatchNorm as in the paper."""
+
+from torch import Tensor, nn
+
+from daformer_pl.models.decoders.blocks import ASPP, Classifier, ConvBlock, Layout, concatenate, separable_block
+from daformer_pl.tensors import resize
+
+SKIP_CHANNELS = 48
+
+
+class DeepLabV2(nn.Module):
+    """The two-branch form that the domain adaptation literature uses."""
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__()
+        self.classifiers = nn.ModuleList(
+            Classifier(layout.channels[-1], layout.classes, dropout=0, kernel=3, dilation=dilation)
+            for dilation in (6, 12)
+        )
+
+    def forward(self, features: list[Tensor]) -> list[Tensor]:
+        near, far = (classifier(features[-1]) for classifier in self.classifiers)
+        return [near + far]
+
+
+class DeepLabV3Plus(nn.Module):
+    def __init__(self, layout: Layout) -> None:
+        super().__init__()
+        self.enlargement = max(1, round(layout.strides[-1] / 8))  # the dilations are meant for stride 8
+        self.aspp = ASPP(layout.channels[-1], layout.width, (12, 24, 36), pool=True, norm=False)
+        self.skip = ConvBlock(layout.channels[0], SKIP_CHANNELS, norm=False)
+        self.refine = nn.Sequential(
+            separable_block(layout.width + SKIP_CHANNELS, layout.width, norm=False),
+            separable_block(layout.width, layout.width, norm=False),
+        )
+        self.classifier = Classifier(layout.width, layout.classes, layout.dropout)
+
+    def forward(self, features: list[Tensor]) -> list[Tensor]:
+        context = self.aspp(resize(features[-1], tuple(side * self.enlargement for side in features[-1].shape[-2:])))
+        skip = self.skip(features[0])
+        return [self.classifier(self.refine(concatenate([resize(context, skip.shape[-2:]).to(skip.dtype), skip])))]

@@ -1,0 +1,27 @@
+"""UperNet: pyramid pooling on the last level, then a feature pyramid."""
+
+from torch import Tensor, nn
+
+from daformer_pl.models.decoders.blocks import Classifier, ConvBlock, Layout, PooledContext, concatenate
+from daformer_pl.tensors import resize
+
+
+class UperNet(nn.Module):
+    def __init__(self, layout: Layout) -> None:
+        super().__init__()
+        *finer, last = layout.channels
+        width = layout.width
+        self.pooled = nn.ModuleList(PooledContext(last, width, bins) for bins in (1, 2, 3, 6))
+        self.context = ConvBlock(last + len(self.pooled) * width, width, 3)
+        self.lateral = nn.ModuleList(ConvBlock(channels, width) for channels in finer)
+        self.smooth = nn.ModuleList(ConvBlock(width, width, 3) for _ in finer)
+        self.fuse = ConvBlock(len(layout.channels) * width, width, 3)
+        self.classifier = Classifier(width, layout.classes, layout.dropout)
+
+    def forward(self, features: list[Tensor]) -> list[Tensor]:
+        above = self.context(concatenate([features[-1], *(pool(features[-1]) for pool in self.pooled)]))
+        levels = [above]
+        for index in reversed(range(len(self.lateral))):
+            above = self.lateral[index](features[index]) + resize(above, features[index].shape[-2:])
+            levels.insert(0, self.smooth[index](above))
+        return [self.classifier(self.fuse(concatenate(levels)))]

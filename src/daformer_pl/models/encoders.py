@@ -1,0 +1,150 @@
+"""Encoders, all built by timm."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import timm
+import torch
+from timm.layers import AvgPool2dSame, SplitAttn
+from timm.models.pvt_v2 import PyramidVisionTransformerV2
+from torch import Tensor, nn
+
+from daformer_pl.errors import UserError, first_line
+from daformer_pl.models.norm import PooledBatchNorm
+from daformer_pl.tensors import resize
+
+MIT_DEPTHS = {
+    "mit_b0": (2, 2, 2, 2),
+    "mit_b1": (2, 2, 2, 2),
+    "mit_b2": (3, 4, 6, 3),
+    "mit_b3": (3, 4, 18, 3),
+    "mit_b4": (3, 8, 27, 3),
+    "mit_b5": (3, 6, 40, 3),
+}
+# The paper's CNNs, which run at output stride 8
+DILATED_CNNS = {
+    "resnet50": "resnet50c.gluon_in1k",
+    "resnet101": "resnet101c.gluon_in1k",
+    "resnest50": "resnest50d.in1k",
+    "resnest101": "resnest101e.in1k",
+    "resnest200": "resnest200e.in1k",
+}
+LEVELS = 4
+
+
+class Encoder(nn.Module):
+    """Maps normalised images to feature maps, finest first, and reports their `channels` and `strides`."""
+
+    channels: Sequence[int]
+    strides: Sequence[int]
+    model: Any  # timm's
+
+    @property
+    def pretrained_config(self) -> dict[str, Any]:
+        return getattr(self.model, "pretrained_cfg", {})
+
+    def blocks_above(self, parameter_name: str) -> int:
+        """The exponent of layer-wise rate decay."""
+        raise UserError("schedule.layer_decay needs a plain ViT encoder. Set it to 1.")
+
+
+class MixTransformer(Encoder):
+    """SegFormer's MiT, which is PVTv2 with all MLP ratios 4."""
+
+    def __init__(self, name: str, bands: int, drop_path: float) -> None:
+        super().__init__()
+        self.channels = (32, 64, 160, 256) if name == "mit_b0" else (64, 128, 320, 512)
+        self.strides = (4, 8, 16, 32)
+        self.model = PyramidVisionTransformerV2(
+            in_chans=bands,
+            num_classes=0,
+            depths=MIT_DEPTHS[name],
+            embed_dims=self.channels,
+            num_heads=(1, 2, 5, 8),
+            mlp_ratios=(4, 4, 4, 4),
+            drop_path_rate=drop_path,
+            norm_layer=partial(nn.LayerNorm, eps=1e-6),
+        )
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = self.model.patch_embed(images)
+        features = []
+        for stage in self.model.stages:
+            maps = stage(maps).contiguous(memory_format=torch.channels_last)
+            features.append(maps)
+        return features
+
+
+class Hierarchical(Encoder):
+    """The last four levels of any timm model that has several."""
+
+    def __init__(self, name: str, bands: int, pretrained: bool, **options: Any) -> None:
+        super().__init__()
+        create = partial(timm.create_model, name, features_only=True, in_chans=bands, **options)
+        with torch.device("meta"):
+            levels = len(create().feature_info)
+        self.model = create(pretrained=pretrained, out_indices=tuple(range(levels))[-LEVELS:])
+        self.channels = self.model.feature_info.channels()
+        self.strides = self.model.feature_info.reduction()
+        for module in list(self.model.modules()):
+            if isinstance(module, SplitAttn):
+                pooled = PooledBatchNorm(module.fc1.out_channels)
+                pooled.load_state_dict(module.bn1.state_dict())
+                module.bn1 = pooled
+            # Where dilation replaces a stride, timm blurs ResNeSt's shortcut and the authors do not.
+            if isinstance(module, nn.Sequential) and name.startswith("resnest") and type(module[0]) is AvgPool2dSame:
+                module[0] = nn.Identity()
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        features = self.model(images)
+        if getattr(self.model, "output_fmt", "NCHW") == "NHWC":
+            return [maps.permute(0, 3, 1, 2) for maps in features]
+        return features
+
+
+class PlainViT(Encoder):
+    """Four evenly spaced blocks of a ViT such as DINOv2. The image is scaled to whole patches."""
+
+    def __init__(self, name: str, bands: int, pretrained: bool, drop_path: float) -> None:
+        super().__init__()
+        self.model = timm.create_model(
+            name, pretrained, in_chans=bands, num_classes=0, dynamic_img_size=True, drop_path_rate=drop_path
+        )
+        self.model.fc_norm, self.model.attn_pool = nn.Identity(), None  # they serve only the classifier
+        self.depth = len(self.model.blocks)
+        self.taps = [self.depth * (level + 1) // LEVELS - 1 for level in range(LEVELS)]
+        self.channels = [self.model.embed_dim] * LEVELS
+        self.strides = [self.model.patch_embed.patch_size[0]] * LEVELS
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        patch = self.strides[0]
+        images = resize(images, tuple((side + patch // 2) // patch * patch for side in images.shape[-2:]))
+        features = self.model.forward_intermediates(images, self.taps, norm=True, intermediates_only=True)
+        return [maps.contiguous(memory_format=torch.channels_last) for maps in features]
+
+    def blocks_above(self, parameter_name: str) -> int:
+        if block := re.match(r"model\.blocks\.(\d+)", parameter_name):
+            return self.depth - 1 - int(block[1])
+        return 0 if parameter_name.startswith("model.norm.") else self.depth
+
+
+def create_encoder(name: str, bands: int, drop_path: float | None, pretrained: bool) -> Encoder:
+    """`pretrained` lets timm fetch its own weights; it has none for MiT."""
+    if name in MIT_DEPTHS:
+        return MixTransformer(name, bands, 0.1 if drop_path is None else drop_path)
+    options: dict[str, Any] = {"drop_path_rate": drop_path}
+    if name in DILATED_CNNS:
+        name, options["output_stride"] = DILATED_CNNS[name], 8
+    # This also keeps a checkpoint from naming a hub repository or a folder.
+    if ":" in name or not timm.is_model(name):
+        names = ", ".join([*MIT_DEPTHS, *DILATED_CNNS])
+        raise UserError(f"Unknown encoder {name!r}. Choose from {names}, or any name in timm.list_models().")
+    try:
+        if timm.models.is_model_in_modules(name, ["vision_transformer", "eva", "deit"]):
+            return PlainViT(name, bands, pretrained, drop_path or 0.0)
+        return Hierarchical(name, bands, pretrained, **options)
+    except Exception as error:  # timm, the hub and the network each have their own errors
+        remedy = " Check the network, or pass encoder.weights=FILE, or encoder.weights=null." if pretrained else ""
+        raise UserError(f"timm cannot provide the encoder {name}: {first_line(error)}.{remedy}") from error

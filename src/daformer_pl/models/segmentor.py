@@ -1,0 +1,117 @@
+"""An encoder and a decoder as one network."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from pydantic import PositiveInt
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import Tensor, nn
+
+from daformer_pl.batch import Head, Prediction
+from daformer_pl.models.decoders import create_decoder
+from daformer_pl.models.encoders import MIT_DEPTHS, Encoder, create_encoder
+from daformer_pl.models.hrda import ScaleFusion
+from daformer_pl.models.weights import download_mit, load_encoder_weights
+from daformer_pl.optim import Schedule, Trainable
+from daformer_pl.options import Options, Share
+
+log = logging.getLogger(__name__)
+
+PRETRAINED = "pretrained"
+MIN_SIDE = 32  # MiT's attention cannot take less
+
+
+class Architecture(Options):
+    """All that is needed to build a network again.
+
+    encoder: mit_b0 … mit_b5, one of the paper's CNNs, or any timm name.
+    width: the decoder's channels; None for those of the paper.
+    drop_path: None for the encoder's own default (0.1 for MiT).
+    detail: the side of HRDA's full-resolution window; None for no HRDA.
+    """
+
+    encoder: str = "mit_b5"
+    decoder: str = "daformer"
+    classes: PositiveInt = 19
+    bands: PositiveInt = 3
+    width: PositiveInt | None = None
+    dropout: Share = 0.1
+    drop_path: Share | None = None
+    detail: PositiveInt | None = None
+
+
+class Segmentor(nn.Module):
+    """Maps B×C×H×W images in [0, 1] to fp32 logits at the decoder's resolution."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, architecture: Architecture, encoder: Encoder) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.encoder = encoder
+        self.decoder = create_decoder(
+            architecture.decoder, encoder, architecture.classes, architecture.width, architecture.dropout
+        )
+        for name, default in (("mean", IMAGENET_DEFAULT_MEAN), ("std", IMAGENET_DEFAULT_STD)):
+            rgb = torch.tensor(encoder.pretrained_config.get(name, default), dtype=torch.float32)
+            self.register_buffer(name, rgb[torch.arange(architecture.bands) % len(rgb)].view(-1, 1, 1))
+
+    def normalise(self, images: Tensor) -> Tensor:
+        return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.infer(images)[0]
+
+    def infer(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, and the encoder's last features."""
+        features = self.encoder(self.normalise(images))
+        return self.decoder(features)[0].float(), features[-1]
+
+    def training_pass(self, images: Tensor) -> Prediction:
+        images = self.normalise(images)
+        features = self.encoder(images)
+        return Prediction([Head(logits.float()) for logits in self.decoder(features)], features[-1], images)
+
+    def trainables(self, schedule: Schedule) -> Iterator[Trainable]:
+        """The encoder's LayerNorms and position tokens do not decay; everything else does."""
+        norms = [module for module in self.encoder.modules() if isinstance(module, nn.LayerNorm)]
+        undecayed = {parameter for norm in norms for parameter in norm.parameters()}
+        for name, parameter in self.named_parameters():
+            if not name.startswith("encoder."):
+                yield Trainable(parameter, schedule.decoder_factor, True)
+                continue
+            depth = self.encoder.blocks_above(name.removeprefix("encoder.")) if schedule.layer_decay < 1 else 0
+            decays = parameter not in undecayed and not name.endswith(("pos_embed", "_token"))
+            yield Trainable(parameter, schedule.layer_decay**depth, decays)
+
+
+class HRDASegmentor(Segmentor):
+    """The same network on a halved context view and on full-resolution details, fused by `ScaleFusion`."""
+
+    def __init__(self, architecture: Architecture, encoder: Encoder, detail: int) -> None:
+        super().__init__(architecture, encoder)
+        self.fusion = ScaleFusion(encoder, architecture.classes, detail, architecture.dropout)
+
+    def infer(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        return self.fusion.infer(self.encoder, self.decoder, self.normalise(images))
+
+    def training_pass(self, images: Tensor) -> Prediction:
+        return self.fusion.training_pass(self.encoder, self.decoder, self.normalise(images))
+
+
+def build_segmentor(architecture: Architecture, weights: str | Path | None = PRETRAINED) -> Segmentor:
+    """`weights` are the encoder's: "pretrained" to download them, a file, or None for a random start."""
+    name = architecture.encoder
+    if weights == PRETRAINED and name in MIT_DEPTHS:
+        weights = download_mit(name)
+    encoder = create_encoder(name, architecture.bands, architecture.drop_path, pretrained=weights == PRETRAINED)
+    if weights == PRETRAINED:
+        log.info("Loaded %d tensors into %s from timm.", len(encoder.state_dict()), name)
+    elif weights is not None:
+        load_encoder_weights(encoder.model, name, Path(weights).expanduser())
+    detail = architecture.detail
+    network = HRDASegmentor(architecture, encoder, detail) if detail else Segmentor(architecture, encoder)
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

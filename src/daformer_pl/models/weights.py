@@ -1,0 +1,161 @@
+"""Reading weight files, and loading them strictly."""
+
+import logging
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import safetensors.torch
+import torch
+from timm.models import adapt_input_conv
+from torch import Tensor, nn
+
+from daformer_pl.errors import UserError, first_line, listed
+
+log = logging.getLogger(__name__)
+
+Tensors = dict[str, Tensor]
+Renames = Iterable[tuple[str, Any]]
+
+MIT_REVISIONS = {
+    "mit_b0": "9ce53d104d92d75aabb00aae70677aaab67e7c84",
+    "mit_b1": "a04bf4f13a549bce677cf79b04852e7510782817",
+    "mit_b2": "868ab6f13871dcf8c3d9f90ee4519403475b65ef",
+    "mit_b3": "32558d12a65f1daa0ebcf4f4053c4285e2c1cbda",
+    "mit_b4": "3a3454e900a4b4f11dd60eeb59101a9a1a36b017",
+    "mit_b5": "ced04d96c586b6297fd59a7a1e244fc78fdb6531",
+}
+
+_FROM_ORIGINAL_MIT: Renames = (
+    (r"^patch_embed(\d)", lambda match: f"stages.{int(match[1]) - 1}.downsample"),
+    (r"^block(\d)", lambda match: f"stages.{int(match[1]) - 1}.blocks"),
+    (r"^norm(\d)", lambda match: f"stages.{int(match[1]) - 1}.norm"),
+)
+_FROM_TRANSFORMERS: Renames = (
+    (r"^(segformer\.)?encoder\.", ""),
+    (r"^patch_embeddings\.(\d)", r"stages.\1.downsample"),
+    (r"^block\.(\d)", r"stages.\1.blocks"),
+    (r"^layer_norm\.(\d)", r"stages.\1.norm"),
+    (r"attention\.self\.query", "attn.q"),
+    (r"attention\.self", "attn"),
+    (r"attention\.output\.dense", "attn.proj"),
+    (r"layer_norm_?", "norm"),
+    (r"mlp\.dense", "mlp.fc"),
+)
+_FROM_MMSEGMENTATION: Renames = (
+    (r"^layers\.(\d)\.0\.projection", r"stages.\1.downsample.proj"),
+    (r"^layers\.(\d)\.0", r"stages.\1.downsample"),
+    (r"^layers\.(\d)\.1", r"stages.\1.blocks"),
+    (r"^layers\.(\d)\.2", r"stages.\1.norm"),
+    (r"attn\.attn\.out_proj", "attn.proj"),
+    (r"ffn\.layers\.0", "mlp.fc1"),
+    (r"ffn\.layers\.1", "mlp.dwconv"),
+    (r"ffn\.layers\.4", "mlp.fc2"),
+)
+_MIT_TO_TIMM: Renames = (
+    *_FROM_ORIGINAL_MIT,
+    *_FROM_TRANSFORMERS,
+    *_FROM_MMSEGMENTATION,
+    (r"^stages\.0\.downsample", "patch_embed"),
+    (r"dwconv\.dwconv", "dwconv"),
+)
+_DEEP_STEM_TO_TIMM: Renames = ((r"^stem\.7", "bn1"), (r"^stem\.", "conv1."))
+
+
+def renamed(tensors: Mapping[str, Tensor], renames: Renames) -> Tensors:
+    def rename(key: str) -> str:
+        for pattern, replacement in renames:
+            key = re.sub(pattern, replacement, key)
+        return key
+
+    return {rename(key): tensor for key, tensor in tensors.items()}
+
+
+def under(tensors: Mapping[str, Tensor], prefix: str) -> Tensors:
+    return {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
+
+
+def to_timm_names(tensors: Tensors, encoder_name: str) -> Tensors:
+    """An encoder's tensors, saved under the original, transformers' or mmsegmentation's names, under timm's."""
+    if encoder_name not in MIT_REVISIONS:
+        return renamed(tensors, _DEEP_STEM_TO_TIMM) if encoder_name.startswith("resne") else tensors
+    tensors = renamed(tensors, _MIT_TO_TIMM)
+    for key in list(tensors):
+        if ".attn.key." in key and (value := key.replace(".key.", ".value.")) in tensors:
+            tensors[key.replace(".key.", ".kv.")] = torch.cat([tensors.pop(key), tensors.pop(value)])
+        elif "attn.in_proj_" in key:
+            joint = tensors.pop(key)
+            tensors[key.replace("attn.in_proj_", "q.")] = joint[: len(joint) // 3]
+            tensors[key.replace("attn.in_proj_", "kv.")] = joint[len(joint) // 3 :]
+    return tensors
+
+
+def read_file(path: Path) -> dict[str, Any]:
+    """The content of a safetensors or PyTorch file. Nothing that the file names is ever run."""
+    if not path.is_file():
+        raise UserError(f"There is no file {path}.")
+    try:
+        if path.suffix == ".safetensors":
+            return safetensors.torch.load_file(path)
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # what a broken file raises depends on where it broke
+        if named := re.search(r"GLOBAL (\S+)", str(error)):
+            raise UserError(
+                f"{path} would run code ({named[1]}) when loaded, so it is refused. Save its tensors alone."
+            ) from None
+        raise UserError(f"{path} is truncated or is no weights file. Copy or download it again.") from error
+    if not isinstance(content, dict):
+        raise UserError(f"{path} holds no named tensors.")
+    return content
+
+
+def download_mit(name: str) -> Path:
+    repository = f"smp-hub/{name}.imagenet"
+    log.info("Using %s. NVIDIA licenses the MiT weights for non-commercial research only.", repository)
+    try:
+        return Path(huggingface_hub.hf_hub_download(repository, "model.safetensors", revision=MIT_REVISIONS[name]))
+    except Exception as error:  # the hub and the network each have their own errors
+        raise UserError(
+            f"Cannot download {repository} from huggingface.co ({first_line(error)}). Fetch its model.safetensors "
+            "elsewhere and pass encoder.weights=FILE, or pass encoder.weights=null for a random start."
+        ) from error
+
+
+def load_strictly(module: nn.Module, tensors: Tensors, source: object) -> None:
+    """Like `load_state_dict`, but a linear layer may fill a 1×1 convolution, and errors are short."""
+    wanted = module.state_dict()
+    tensors = {key: value for key, value in wanted.items() if key.endswith("num_batches_tracked")} | tensors
+    problems = [f"missing: {key}" for key in wanted if key not in tensors]
+    problems += [f"not in the network: {key}" for key in tensors if key not in wanted]
+    problems += [
+        f"{key} is {tuple(tensors[key].shape)}, not {tuple(tensor.shape)}"
+        for key, tensor in wanted.items()
+        if key in tensors and tensors[key].squeeze().shape != tensor.squeeze().shape
+    ]
+    if problems:
+        raise UserError(
+            f"{source} does not fit this network ({len(problems)} tensors). Are these the weights of another "
+            f"architecture or size?{listed(problems, 5)}"
+        )
+    module.load_state_dict({key: tensors[key].reshape(tensor.shape) for key, tensor in wanted.items()})
+
+
+def load_encoder_weights(model: nn.Module, name: str, path: Path) -> None:
+    """Load a classifier's or an encoder's file into the timm `model`."""
+    content = read_file(path)
+    content = content.get("state_dict", content.get("model", content))
+    tensors = {key: value for key, value in content.items() if isinstance(value, Tensor)}
+    tensors = to_timm_names(under(tensors, "backbone.") or tensors, name)
+    wanted = model.state_dict()
+    # timm's feature extractors write "stages_0" for "stages.0".
+    flattened = {key.replace("_", "."): key for key in wanted}
+    tensors = {flattened.get(key.replace("_", "."), key): tensor for key, tensor in tensors.items()}
+    parts = {key.partition(".")[0] for key in wanted}
+    tensors = {key: tensor for key, tensor in tensors.items() if key.partition(".")[0] in parts}  # not the classifier
+    first = next(key for key, tensor in wanted.items() if tensor.ndim == 4)
+    if first in tensors and tensors[first].shape[1] == 3 != wanted[first].shape[1]:
+        tensors[first] = adapt_input_conv(wanted[first].shape[1], tensors[first])
+    load_strictly(model, tensors, path)
+    log.info("Loaded %d tensors into %s from %s.", len(tensors), name, path)

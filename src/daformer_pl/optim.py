@@ -1,0 +1,60 @@
+"""The optimiser and its learning rate schedule."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+
+from daformer_pl.options import Options, Share, Weight
+
+WARMUP_START = 1e-6
+
+
+class Schedule(Options):
+    """AdamW with linear warm-up and linear decay. The defaults are the paper's.
+
+    rate: the encoder's learning rate. Everything after it learns `decoder_factor` times as fast.
+    layer_decay: each block of a plain ViT gets this share of the next one's rate.
+    accumulate: batches whose gradients are averaged for one step.
+    clip: the largest gradient norm.
+    """
+
+    steps: PositiveInt = 40_000
+    rate: PositiveFloat = 6e-5
+    decoder_factor: PositiveFloat = 10.0
+    warmup: NonNegativeInt = 1500
+    weight_decay: Weight = 0.01
+    layer_decay: Share = 1.0
+    accumulate: PositiveInt = 1
+    clip: PositiveFloat | None = None
+
+    def rate_at(self, step: int) -> float:
+        warming = 1 - (1 - step / self.warmup) * (1 - WARMUP_START) if step < self.warmup else 1
+        return self.rate * max(1 - step / self.steps, 0) * warming
+
+
+class Trainable(NamedTuple):
+    parameter: torch.nn.Parameter
+    rate_factor: float
+    decays: bool
+
+
+def build_optimizer(trainables: Iterable[Trainable], schedule: Schedule, fused: bool) -> torch.optim.AdamW:
+    groups = defaultdict(list)
+    for parameter, rate_factor, decays in trainables:
+        groups[rate_factor, decays].append(parameter)
+    return torch.optim.AdamW(
+        [
+            {"params": parameters, "rate_factor": factor, "weight_decay": schedule.weight_decay * decays}
+            for (factor, decays), parameters in groups.items()
+        ],
+        lr=schedule.rate,
+        fused=fused,
+    )
+
+
+def set_rate(optimizer: torch.optim.Optimizer, rate: float) -> None:
+    for group in optimizer.param_groups:
+        group["lr"] = rate * group["rate_factor"]

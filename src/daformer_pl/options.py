@@ -1,0 +1,35 @@
+"""The base of all settings: immutable, typed, and checked when they are made."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from daformer_pl.errors import UserError
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    @classmethod
+    def parse(cls, values: Any, key: str = "") -> Self:
+        """Build from plain data; errors name the entry below the config key `key`."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise UserError("\n".join(_describe(problem, key) for problem in error.errors())) from None
+
+
+def _describe(problem: Any, key: str) -> str:
+    where = ".".join(str(part) for part in (key, *problem["loc"]) if part != "")
+    if problem["type"] == "extra_forbidden":
+        return f"{where}: there is no such setting. `--help` shows them all."
+    if problem["type"] == "missing":
+        return f"{where}: this setting is needed."
+    if problem["type"] == "value_error":
+        return f"{where}: {problem['ctx']['error']}".removeprefix(": ")
+    if problem["type"] == "string_type" and isinstance(problem["input"], bool | None):
+        return f"{where}: read as {problem['input']}. Put quotes round names such as no, on, true or null."
+    return f"{where}: {problem['msg']}, but got {problem['input']!r}."

@@ -1,0 +1,37 @@
+"""Choosing the fast settings for the hardware at hand."""
+
+import ctypes
+import platform
+from contextlib import AbstractContextManager
+
+import torch
+
+from daformer_pl.errors import unknown_choice
+
+DTYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16, "32-true": torch.float32}
+_ALIASES = {"bf16": "bf16-mixed", "16": "16-mixed", "fp16": "16-mixed", "32": "32-true", "fp32": "32-true"}
+
+
+def resolve_precision(precision: str, device_type: str) -> str:
+    """Lightning's name for `precision`. "auto" is bf16 where it is native, else fp16 on a GPU and fp32 on a CPU."""
+    if precision != "auto":
+        if _ALIASES.get(precision, precision) not in DTYPES:
+            raise unknown_choice("precision", precision, ["auto", *DTYPES])
+        return _ALIASES.get(precision, precision)
+    if device_type == "cuda":
+        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+    return "bf16-mixed" if device_type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "32-true"
+
+
+def autocast(precision: str, device_type: str) -> AbstractContextManager[object]:
+    dtype = DTYPES[resolve_precision(precision, device_type)]
+    return torch.autocast(device_type, enabled=False) if dtype == torch.float32 else torch.autocast(device_type, dtype)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning large buffers to the system, only to fault them in again on the next step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, -1)

@@ -1,0 +1,1 @@
+"""The adaptation method: tensors in, tensors out."""

@@ -1,0 +1,64 @@
+"""The teacher's labels for the target crops, and how much each pixel counts."""
+
+from typing import Any, Literal, NamedTuple
+
+import torch
+from pydantic import NonNegativeInt
+from torch import Tensor, nn
+
+from daformer_pl.batch import PADDING, TRUSTED, Crops
+from daformer_pl.options import Options, Share
+from daformer_pl.tensors import resize
+from daformer_pl.uda.policies import POLICIES
+from daformer_pl.uda.ranks import mean_over_ranks
+from daformer_pl.uda.teacher import Teacher
+
+
+class SelfTraining(Options):
+    """
+    momentum: the teacher's α.
+    threshold: τ, the confidence that counts toward q.
+    ignored_rows: rows at the top and the bottom of a crop whose pseudo-labels get no weight (Crop PL).
+    flip: the teacher averages over a mirrored view.
+    policy: see `policies.py`.
+    """
+
+    momentum: Share = 0.999
+    threshold: Share = 0.968
+    ignored_rows: tuple[NonNegativeInt, NonNegativeInt] = (0, 0)
+    flip: bool = False
+    policy: Literal["paper", "confident", "class_balanced", "prototypes"] = "paper"
+
+
+class PseudoLabels(NamedTuple):
+    labels: Tensor
+    weights: Tensor
+    confidence: Tensor
+    confident_share: Tensor  # q
+
+
+class PseudoLabeller(nn.Module):
+    def __init__(self, student: Any, options: SelfTraining, classes: int, pool_ranks: bool) -> None:
+        super().__init__()
+        self.options = options
+        self.pool_ranks = pool_ranks
+        self.teacher = Teacher(student, options.momentum)
+        self.policy = POLICIES[options.policy](classes, student.encoder.channels[-1], options.threshold)
+
+    @torch.no_grad()
+    def forward(self, target: Crops) -> PseudoLabels:
+        network: Any = self.teacher.network
+        logits, features = network.infer(target.images)
+        if self.options.flip:
+            logits = (logits + network(target.images.flip(-1)).flip(-1)) / 2
+        logits = self.policy.adjust(logits, features)
+        confidence, labels = resize(logits.contiguous(), target.images.shape[-2:]).softmax(1).max(1)
+
+        real = target.regions != PADDING
+        share = ((confidence >= self.options.threshold) & real).sum() / real.sum()
+        share = mean_over_ranks(share) if self.pool_ranks else share
+        trusted = target.regions == TRUSTED
+        top, bottom = self.options.ignored_rows
+        trusted[:, :top] = False
+        trusted[:, max(trusted.shape[1] - bottom, 0) :] = False
+        return PseudoLabels(labels, self.policy.weigh(labels, confidence, trusted, share) * trusted, confidence, share)

@@ -1,0 +1,41 @@
+"""Networks that take no gradients: the moving-average teacher and the frozen pretrained encoder."""
+
+import copy
+from typing import Self
+
+import torch
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+
+class Frozen(nn.Module):
+    """A copy of `network` that stays in eval mode, whoever calls `train()`."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(network).requires_grad_(False)
+        self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+
+class Teacher(Frozen):
+    """Averages the student's parameters. Its BatchNorm uses batch statistics; its dropout and drop path are off."""
+
+    def __init__(self, student: nn.Module, momentum: float) -> None:
+        super().__init__(student)
+        self.momentum = momentum
+
+    def train(self, mode: bool = True) -> Self:
+        super().train()
+        for module in self.modules():
+            if isinstance(module, _BatchNorm):
+                module.training, module.track_running_stats = True, False
+        return self
+
+    @torch.no_grad()
+    def follow(self, student: nn.Module, step: int) -> None:
+        """φ ← aφ + (1 − a)θ with a = min(1 − 1/(t + 1), α)."""
+        share = max(1 / (step + 1), 1 - self.momentum)
+        torch._foreach_lerp_(list(self.network.parameters()), list(student.parameters()), share)

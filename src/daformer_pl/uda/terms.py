@@ -1,0 +1,83 @@
+"""Loss terms. Each maps one student pass to a scalar, its weight included."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from daformer_pl.batch import Prediction
+from daformer_pl.labels import IGNORE
+from daformer_pl.tensors import resize
+from daformer_pl.uda.mixing import LABEL_VALUES
+from daformer_pl.uda.ranks import mean_over_ranks
+from daformer_pl.uda.teacher import Frozen
+
+
+class View(NamedTuple):
+    """What the student sees in one pass, and what it should answer."""
+
+    images: Tensor
+    labels: Tensor
+    weights: Tensor | None = None
+
+
+Term = Callable[[Prediction, View], Tensor]
+
+
+def cross_entropy(prediction: Prediction, view: View, weight: float = 1.0) -> Tensor:
+    """Averaged over all pixels, the ignored ones counting as zero."""
+    total = view.images.new_zeros(())
+    for logits, head_weight, (rows, columns) in prediction.heads:
+        labels = view.labels[:, rows, columns]
+        logits = resize(logits.contiguous(), labels.shape[-2:])
+        losses = F.cross_entropy(logits, labels, ignore_index=IGNORE, reduction="none")
+        losses = losses if view.weights is None else losses * view.weights[:, rows, columns]
+        total = total + weight * head_weight * losses.mean()
+    return total
+
+
+def dominated_cells(labels: Tensor, size: Sequence[int], classes: Tensor, ratio: float) -> Tensor:
+    """B×h×w flags for the cells of a grid of `size` in which one of `classes` covers at least `ratio` of the pixels."""
+    rows, columns = (
+        torch.arange(pixels, device=labels.device) * cells // pixels
+        for pixels, cells in zip(labels.shape[-2:], size, strict=True)
+    )
+    slots = ((rows[:, None] * size[1] + columns) * LABEL_VALUES + labels).flatten(1)
+    counts = torch.zeros(len(labels), size[0] * size[1] * LABEL_VALUES, device=labels.device)
+    counts = counts.scatter_add_(1, slots, counts.new_ones(()).expand_as(slots)).view(-1, *size, LABEL_VALUES)
+    return counts[..., classes].amax(-1) >= ratio * counts.sum(-1)
+
+
+@torch.no_grad()
+def _reference_features(reference: Frozen, prediction: Prediction) -> Tensor:
+    return reference.network(prediction.encoder_input)[-1].float()
+
+
+class FeatureDistanceTerm:
+    """λ_FD × the mean L2 distance from the frozen encoder's features, over thing cells, or all if `things` is None."""
+
+    def __init__(
+        self, reference: Frozen, weight: float, things: Sequence[int] | None, ratio: float, pool_ranks: bool
+    ) -> None:
+        self.reference, self.weight, self.ratio, self.pool_ranks = reference, weight, ratio, pool_ranks
+        self.things = None if things is None else torch.tensor(things)
+        self.cells: Tensor | None = None  # of the latest batch, for pictures
+
+    def __call__(self, prediction: Prediction, view: View) -> Tensor:
+        difference = prediction.features.float() - _reference_features(self.reference, prediction)
+        distances = torch.linalg.vector_norm(difference, dim=1)  # its gradient at 0 is 0
+        if self.things is None:
+            return self.weight * distances.mean()
+        self.things = self.things.to(distances.device)
+        self.cells = dominated_cells(view.labels, distances.shape[-2:], self.things, self.ratio)
+        count = self.cells.sum().float()
+        count = mean_over_ranks(count) if self.pool_ranks else count
+        return self.weight * (distances * self.cells).sum() / torch.where(count > 0, count, 1)
+
+
+def distillation(prediction: Prediction, view: View, reference: Frozen, weight: float) -> Tensor:
+    """The cosine distance from the frozen encoder's features, over all cells."""
+    similarity = F.cosine_similarity(prediction.features.float(), _reference_features(reference, prediction), dim=1)
+    return weight * (1 - similarity).mean()
