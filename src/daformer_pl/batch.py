@@ -32,3 +32,21 @@ class Prediction(NamedTuple):
     heads: list[Head]
     features: Tensor
     encoder_input: Tensor
+
+
+class TrainingBatch(NamedTuple):
+    source: Crops
+    target: Crops | None = None
+
+
+class ValidationImage(NamedTuple):
+    """One whole image at the training scale (1×H×W×C) and its mask at native size (1×H'×W').
+
+    `example` marks the few that are shown in pictures. A `filler` only keeps a rank in step with the others.
+    """
+
+    image: Tensor
+    mask: Tensor
+    set_name: str
+    example: bool = False
+    filler: bool = False

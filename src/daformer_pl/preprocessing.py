@@ -1,8 +1,11 @@
 """How decoded pixels become the network's input. Training, scoring and prediction share it."""
 
+from collections.abc import Sequence
+from typing import Any, Self
+
 import cv2
 import numpy as np
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from daformer_pl.errors import UserError
 from daformer_pl.options import Options
@@ -14,7 +17,7 @@ class Preprocessing(Options):
     """
     bands: how many the network takes. Grey is repeated to 3.
     select: indices of the files' bands to use; None for all.
-    value_range: per band, the 16-bit or float values that become 0 and 1. 8-bit files always use 0 and 255.
+    value_range: per band or once for all, the 16-bit or float values that become 0 and 1. 8-bit files always use 0 and 255.
     resize: long and short side that an image is scaled to fit before prediction.
     tile, overlap: larger images are predicted in overlapping windows.
     """
@@ -25,6 +28,23 @@ class Preprocessing(Options):
     resize: tuple[PositiveInt, PositiveInt] | None = None
     tile: PositiveInt | None = None
     overlap: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.tile and self.overlap >= self.tile:
+            raise UserError(f"The overlap ({self.overlap}) must be smaller than the tile ({self.tile}).")
+        if any(low >= high for low, high in self.value_range or ()):
+            raise UserError("A value_range is [black, white], with the lower value first.")
+        return self
+
+    def changed(self, value_range: Sequence[float] | None = None, **changes: Any) -> Self:
+        """With those of `changes` that are not None. One `value_range` serves all bands."""
+        changes = {key: value for key, value in changes.items() if value is not None}
+        if value_range:
+            changes["value_range"] = [value_range]
+        if "tile" in changes:
+            changes.setdefault("overlap", changes["tile"] // 8)
+        return self.parse(self.model_dump(exclude_unset=True) | changes)
 
     def conform(self, image: np.ndarray, name: str) -> np.ndarray:
         """An H×W×`bands` array that uses the whole range of uint8, or of uint16 if there is a `value_range`."""

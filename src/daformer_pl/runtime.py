@@ -12,6 +12,10 @@ DTYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16, "32-true": to
 _ALIASES = {"bf16": "bf16-mixed", "16": "16-mixed", "fp16": "16-mixed", "32": "32-true", "fp32": "32-true"}
 
 
+def default_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+
+
 def resolve_precision(precision: str, device_type: str) -> str:
     """Lightning's name for `precision`. "auto" is bf16 where it is native, else fp16 on a GPU and fp32 on a CPU."""
     if precision != "auto":

@@ -1,9 +1,8 @@
 """Trained models in files: our checkpoints, slim safetensors files, and the authors' checkpoints."""
 
 import json
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors
 import safetensors.torch
@@ -15,40 +14,47 @@ from daformer_pl.labels import CITYSCAPES, LabelSet
 from daformer_pl.models.authors import import_segmentor
 from daformer_pl.models.segmentor import Architecture, Segmentor, build_segmentor
 from daformer_pl.models.weights import Tensors, load_strictly, read_file, renamed, to_timm_names, under
+from daformer_pl.options import Options
 from daformer_pl.preprocessing import Preprocessing
 
 FORMAT_VERSION = 1
 CARD_KEY = "daformer_pl"
 
 
-@dataclass
-class TrainedModel:
-    """`reference` is the frozen pretrained encoder's tensors, and `data` the run's data config, if the file has them."""
+class Card(Options):
+    """All that a file says of its model, besides the tensors. `data` is the run's data config."""
 
-    network: Segmentor
+    format_version: int = FORMAT_VERSION
+    architecture: Architecture
     labels: LabelSet
     preprocessing: Preprocessing
     step: int | None = None
-    reference: Tensors = field(default_factory=dict)
     data: dict[str, Any] | None = None
 
-    def card(self) -> dict[str, Any]:
-        """All but the tensors, as plain data."""
-        return {
-            "format_version": FORMAT_VERSION,
-            "architecture": self.network.architecture.model_dump(),
-            "labels": self.labels.model_dump(),
-            "preprocessing": self.preprocessing.model_dump(),
-            "step": self.step,
-            "data": self.data,
-        }
+
+class TrainedModel(NamedTuple):
+    """`reference` is the frozen pretrained encoder's tensors, if the file has them."""
+
+    network: Segmentor
+    card: Card
+    reference: Tensors
+
+
+def _parsed(card: dict[str, Any], path: Path) -> Card:
+    if card["format_version"] > FORMAT_VERSION:
+        raise UserError(f"{path} has format {card['format_version']}, from a newer daformer_pl. Upgrade to read it.")
+    return Card.parse(card, str(path))
+
+
+def read_card(checkpoint: Path) -> Card:
+    return _parsed(read_file(checkpoint)[CARD_KEY], checkpoint)
 
 
 def save_slim(model: TrainedModel, path: Path) -> None:
     """The student alone. The data config stays behind: it names the user's folders, and this file is for sharing."""
     tensors = {key: tensor.contiguous() for key, tensor in model.network.state_dict().items()}
     with atomic_write(path) as file:
-        file.write(safetensors.torch.save(tensors, {CARD_KEY: json.dumps({**model.card(), "data": None})}))
+        file.write(safetensors.torch.save(tensors, {CARD_KEY: model.card.model_copy(update={"data": None}).model_dump_json()}))
 
 
 def load_model(path: str | Path) -> TrainedModel:
@@ -66,13 +72,11 @@ def load_model(path: str | Path) -> TrainedModel:
     return _from_authors(content, path)
 
 
-def _from_card(card: dict[str, Any], tensors: Tensors, reference: Tensors, path: Path) -> TrainedModel:
-    if card["format_version"] > FORMAT_VERSION:
-        raise UserError(f"{path} has format {card['format_version']}, from a newer daformer_pl. Upgrade to read it.")
-    network = build_segmentor(Architecture.parse(card["architecture"], str(path)), weights=None)
+def _from_card(fields: dict[str, Any], tensors: Tensors, reference: Tensors, path: Path) -> TrainedModel:
+    card = _parsed(fields, path)
+    network = build_segmentor(card.architecture, weights=None)
     load_strictly(network, tensors, path)
-    labels, preprocessing = LabelSet.parse(card["labels"]), Preprocessing.parse(card["preprocessing"])
-    return TrainedModel(network, labels, preprocessing, card["step"], reference, card["data"])
+    return TrainedModel(network, card, reference)
 
 
 def _from_authors(content: dict[str, Any], path: Path) -> TrainedModel:
@@ -89,4 +93,5 @@ def _from_authors(content: dict[str, Any], path: Path) -> TrainedModel:
         names = tuple(meta.get("CLASSES") or ())
         names = names if len(names) == architecture.classes else tuple(map(str, range(architecture.classes)))
         labels, preprocessing = LabelSet.parse({"names": names}, str(path)), Preprocessing(tile=1024, overlap=128)
-    return TrainedModel(network, labels, preprocessing, meta.get("iter"), renamed(reference, [("^", "model.")]))
+    card = Card(architecture=architecture, labels=labels, preprocessing=preprocessing, step=meta.get("iter"))
+    return TrainedModel(network, card, renamed(reference, [("^", "model.")]))

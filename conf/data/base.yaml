@@ -1,0 +1,49 @@
+root: data # holds the public data sets side by side
+
+classes: null # names in the order of their ids, or: cityscapes, synthia, camvid, loveda
+things: null # classes for the feature distance
+colours: null # {name: [r, g, b]}: reads colour masks, and colours the pictures
+values: null # {mask value, r-g-b or other: class name, id or ignore}
+bands: null # indices of the bands to use; null for all
+value_range: null # [black, white] of 16-bit and float images; null measures it
+
+resize: null # [long side, short side] to scale images to; public sets have their own
+scale: 1.0 # multiplies every resize
+crop: null # null suits it to the images, up to 512
+tile: null # larger images are predicted in windows; null is twice the crop
+overlap: null # null is an eighth of the tile
+batch_size: 2 # per rank and domain
+augment: [] # albumentations transforms, such as [HorizontalFlip, RandomRotate90]
+max_class_share: null # redraw a source crop while one class covers this much
+ignored_rows: [0, 0] # Crop PL: top and bottom rows of a target crop without pseudo-labels
+
+workers: null # null is up to 8 beside a GPU, and none on a CPU
+cache_gb: 100 # limit of the disk cache of decoded images; 0 turns it off
+
+rcs:
+  enabled: true
+  temperature: 0.1
+  min_pixels: null
+  crop_ratio: 0.5
+  uniform_share: 0.5
+  aim: true
+
+# Folders (images, masks) or a public set (dataset, split). Lists give several sets.
+source: &set
+  images: null
+  masks: null
+  dataset: null
+  split: null
+  name: null
+  match: null # a glob pattern for the images' relative paths
+  values: null
+  resize: null
+  weight: null
+target:
+  <<: *set
+  margins: null # [top, bottom, left, right] of the resized image without pseudo-labels
+labelled_target:
+  <<: *set
+  weight: 0.33 # against 1 for the source: a quarter of the labelled crops
+val:
+  <<: *set

@@ -1,0 +1,4 @@
+defaults: [gta2cs, _self_]
+
+classes: synthia
+source: {dataset: synthia}

@@ -1,0 +1,3 @@
+name: daformer
+width: null
+dropout: 0.1

@@ -1,0 +1,3 @@
+name: daformer
+width: 64
+dropout: 0.1

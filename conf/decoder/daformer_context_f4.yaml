@@ -1,0 +1,3 @@
+name: daformer_context_f4
+width: null
+dropout: 0.1

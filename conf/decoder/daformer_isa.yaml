@@ -1,0 +1,3 @@
+name: daformer_isa
+width: null
+dropout: 0.1

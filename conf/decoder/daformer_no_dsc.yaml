@@ -1,0 +1,3 @@
+name: daformer_no_dsc
+width: null
+dropout: 0.1

@@ -1,0 +1,3 @@
+name: danet
+width: null
+dropout: 0.1

@@ -1,0 +1,3 @@
+name: deeplabv2
+width: null
+dropout: 0.1

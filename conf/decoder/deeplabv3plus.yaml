@@ -1,0 +1,3 @@
+name: deeplabv3plus
+width: null
+dropout: 0.1

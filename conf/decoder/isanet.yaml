@@ -1,0 +1,3 @@
+name: isanet
+width: null
+dropout: 0.1

@@ -1,0 +1,3 @@
+name: segformer
+width: null
+dropout: 0.1

@@ -1,0 +1,3 @@
+name: segformer_256
+width: null
+dropout: 0.1

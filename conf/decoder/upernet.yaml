@@ -1,0 +1,3 @@
+name: upernet
+width: null
+dropout: 0.1

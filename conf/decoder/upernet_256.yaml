@@ -1,0 +1,3 @@
+name: upernet_256
+width: null
+dropout: 0.1

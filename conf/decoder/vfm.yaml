@@ -1,0 +1,3 @@
+name: vfm
+width: null
+dropout: 0.0

@@ -1,0 +1,3 @@
+name: vit_large_patch14_dinov2.lvd142m
+weights: pretrained
+drop_path: null

@@ -1,0 +1,3 @@
+name: mit_b0
+weights: null
+drop_path: null

@@ -1,0 +1,3 @@
+name: mit_b1
+weights: pretrained
+drop_path: null

@@ -1,0 +1,3 @@
+name: mit_b5
+weights: pretrained
+drop_path: null

@@ -1,0 +1,3 @@
+name: resnest101
+weights: pretrained
+drop_path: null

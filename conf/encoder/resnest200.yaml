@@ -1,0 +1,3 @@
+name: resnest200
+weights: pretrained
+drop_path: null

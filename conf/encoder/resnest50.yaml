@@ -1,0 +1,3 @@
+name: resnest50
+weights: pretrained
+drop_path: null

@@ -1,0 +1,3 @@
+name: resnet101
+weights: pretrained
+drop_path: null

@@ -1,0 +1,3 @@
+name: resnet18.a1_in1k
+weights: pretrained
+drop_path: null

@@ -1,0 +1,3 @@
+name: resnet50
+weights: pretrained
+drop_path: null

@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - override /data: cs2darkzurich
+
+name: cs2darkzurich

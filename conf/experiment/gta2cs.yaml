@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - override /data: gta2cs
+
+name: gta2cs

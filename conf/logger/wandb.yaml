@@ -1,0 +1,4 @@
+name: wandb
+project: daformer_pl
+entity: null
+offline: false

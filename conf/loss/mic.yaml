@@ -1,0 +1,3 @@
+defaults: [daformer, _self_]
+
+masked_consistency: {weight: 1.0}

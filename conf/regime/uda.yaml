@@ -1,0 +1,3 @@
+name: uda
+adapt: true
+train_on: source

@@ -1,0 +1,8 @@
+steps: 40000
+rate: 6.0e-5
+decoder_factor: 10.0
+warmup: 1500
+weight_decay: 0.01
+layer_decay: 1.0
+accumulate: 1
+clip: null

@@ -1,0 +1,3 @@
+defaults: [paper, _self_]
+
+rate: 1.4e-5

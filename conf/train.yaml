@@ -1,0 +1,49 @@
+defaults:
+  - command
+  - _self_
+  - data: base
+  - encoder: mit_b5
+  - decoder: daformer
+  - loss: daformer
+  - schedule: paper
+  - trainer: default
+  - logger: local
+  - experiment: null
+  - row: null
+  - regime: uda
+  - sweep: null
+  - optional user: settings # the content of `file`
+
+name: null # set by the experiment
+seed: 0
+run_dir: null # runs/<name>/<overrides>; for a sweep, the folder of its runs
+file: null # a YAML file of further settings
+init: null # a checkpoint to start from; its network replaces `encoder`, `decoder` and `hrda`
+group: null # set by a sweep
+row: null
+sweep: null
+
+hrda:
+  detail: null # the side of HRDA's detail window
+
+checkpoint:
+  every: 1000
+
+hydra:
+  sweep:
+    dir: ${sweep_folder:${run_dir},${name},${oc.select:sweep.name,null}}
+    subdir: .
+  callbacks:
+    report:
+      _target_: daformer_pl.app.sweep.ShowReport
+  help:
+    template: |
+      Train:        python -m daformer_pl.train experiment=NAME [GROUP=OPTION …] [key=value …]
+      Sweep:        python -m daformer_pl.train -m experiment=NAME seed=0,1,2
+      Check data:   python -m daformer_pl.check (the same overrides)
+      The same command continues an interrupted run.
+
+      == Groups ==
+      $APP_CONFIG_GROUPS
+      == Settings ==
+      $CONFIG

@@ -1,0 +1,70 @@
+"""Taking hold of a run folder without harming what is in it."""
+
+import importlib.metadata
+import platform
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+from filelock import FileLock, Timeout
+from omegaconf import OmegaConf
+
+from daformer_pl.app.naming import is_free
+from daformer_pl.errors import UserError, listed
+from daformer_pl.files import write_text
+from daformer_pl.run_folder import RunFolder, flattened
+
+_LIBRARIES = "daformer-pl torch pytorch-lightning timm hydra-core torchmetrics albumentations numpy pillow".split()
+LOCK_PATIENCE = 10  # seconds; the loader workers of a killed run keep its lock for up to 5
+
+
+def require_same_run(folder: RunFolder, config: dict[str, Any]) -> None:
+    """A start that never reached a checkpoint has nothing to lose, so its settings may be corrected."""
+    if not folder.record():
+        results = folder.config_file, folder.metrics_file, folder.history_file, folder.checkpoint
+        if taken := next((path for path in results if path.exists()), None):
+            raise UserError(f"{taken} is not from a training run, and would be overwritten. Choose another run_dir.")
+        return
+    if not folder.checkpoint.exists() and folder.record()["status"] != "finished":
+        return
+    before, now = flattened(folder.config()), flattened(config)
+    changes = [
+        f"{key}: {before[key]} → {now[key]}" for key in now if key in before and before[key] != now[key] and not is_free(key)
+    ]
+    if changes:
+        raise UserError(
+            f"{folder.path} holds a run with other settings:{listed(changes, 30)}\n"
+            f"Restore them to continue it, or choose another run_dir (with init={folder.checkpoint} to build on it)."
+        )
+
+
+@contextmanager
+def claimed(folder: RunFolder) -> Iterator[None]:
+    folder.path.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder.path / ".lock").acquire(timeout=LOCK_PATIENCE)
+    except Timeout:
+        raise UserError(f"Another process is training in {folder.path}. Stop it, or choose another run_dir.") from None
+    with lock:
+        yield
+
+
+def record_start(folder: RunFolder, config: dict[str, Any], step: int, hardware: str) -> None:
+    for subfolder in (folder.checkpoint.parent, folder.pictures):
+        for path in subfolder.glob("*"):  # what a killed start wrote after its last checkpoint
+            picture = re.fullmatch(r"(?:train|val)_(\d+)\.jpg", path.name)
+            if path.suffix == ".partial" or (picture and int(picture[1]) > step):
+                path.unlink()
+    start = {
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "step": step,
+        "hardware": hardware,
+        "versions": {"python": platform.python_version()} | {name: importlib.metadata.version(name) for name in _LIBRARIES},
+    }
+    record = folder.record()
+    run_id = record["id"] if step else secrets.token_hex(6)
+    folder.update_record(status="started", id=run_id, seed=config["seed"], starts=[*record.get("starts", []), start])
+    write_text(folder.config_file, OmegaConf.to_yaml(config))

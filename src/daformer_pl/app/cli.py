@@ -1,0 +1,90 @@
+"""What all Hydra commands share. Nothing here imports torch, so that help and typos are answered at once."""
+
+import logging
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from daformer_pl.app.user_file import load_user_file
+from daformer_pl.errors import UserError
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"  # wheel or checkout
+
+_NUMERIC_PATH = re.compile(r"(\S*(?:images|masks|root|run_dir|input|output|checkpoint|init))=([\d_.]+)")
+
+
+def quoted(text: object) -> str:
+    """As one string in Hydra's override grammar."""
+    return "'" + re.sub(r"(\\*)('|$)", lambda match: 2 * match[1] + (match[2] and "\\'"), str(text)) + "'"
+
+
+def _mended(argument: str) -> str:
+    """Quote what Hydra would reject or misread, such as accents or brackets in a path, or a folder named 2024_01."""
+    key, equals, value = argument.partition("=")
+    if not equals or argument.startswith("-"):
+        return argument
+    if _NUMERIC_PATH.fullmatch(argument):
+        return f"{key}={quoted(value)}"
+    try:
+        OverridesParser.create().parse_override(argument)
+    except HydraException:
+        if not value.startswith(("[", "{")):
+            return f"{key}={quoted(value)}"
+        plain = re.compile(r"[\w\s./+-]*|'.*'|\".*\"", re.ASCII).fullmatch
+        return key + "=" + re.sub(r"[^\[\]{},:]+", lambda m: m[0] if plain(m[0].strip()) else quoted(m[0].strip()), value)
+    return argument
+
+
+@contextmanager
+def short_errors() -> Iterator[None]:
+    """End on a user's mistake with its message and exit code 1."""
+    try:
+        yield
+    except (UserError, OmegaConfBaseException) as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        if error.strerror is None:
+            raise
+        sys.exit(f"Error: {error.strerror}{f': {error.filename}' if error.filename else ''}.")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def plain(config: DictConfig) -> dict[str, Any]:
+    if missing := OmegaConf.missing_keys(config):
+        raise UserError(f"Pass {' '.join(f'{key}=…' for key in sorted(missing))}. `--help` explains them.")
+    values: Any = OmegaConf.to_container(config, resolve=True)
+    return values
+
+
+def show_messages() -> None:
+    logger = logging.getLogger("daformer_pl")
+    if not logger.handlers:
+        logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+
+
+def run_command(config_name: str, task: Callable[[DictConfig], None]) -> None:
+    """Compose `config_name` with the command line, and call `task` once, or once per job of a sweep."""
+
+    def guarded(config: DictConfig) -> None:
+        show_messages()
+        with short_errors():
+            task(config)
+
+    with short_errors():
+        arguments = [*load_user_file(sys.argv[1:], CONFIG_FOLDER), *sys.argv[1:]]
+        # argparse takes only one unbroken run of overrides, so flags such as -m go first.
+        sys.argv[1:] = sorted(map(_mended, arguments), key=lambda argument: bool(re.match(r"~|[^-][^=]*=", argument)))
+        hydra.main(str(CONFIG_FOLDER), config_name, version_base="1.3")(guarded)()

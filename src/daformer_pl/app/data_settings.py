@@ -1,0 +1,116 @@
+"""The `data` part of the config, and the data module that it describes."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from daformer_pl.data.description import ImageSet
+from daformer_pl.data.public import PUBLIC_SETS
+from daformer_pl.data.sampling import RareClassSampling
+from daformer_pl.errors import UserError, unknown_choice
+from daformer_pl.labels import LABEL_SETS, Colour, LabelSet
+from daformer_pl.lightning.datamodule import DomainDataModule
+from daformer_pl.models.segmentor import MIN_SIDE
+from daformer_pl.options import Options, Share, Weight
+from daformer_pl.preprocessing import Preprocessing
+
+ROLES = ("source", "target", "labelled_target", "val")
+Side = Annotated[int, Field(ge=MIN_SIDE)]
+
+
+class DataSettings(Options):
+    """`conf/data/base.yaml` explains the keys."""
+
+    root: Path
+    classes: Any
+    things: tuple[str, ...] | None
+    colours: dict[str, Colour] | None
+    values: dict[int | str, int | str] | None
+    bands: tuple[NonNegativeInt, ...] | None
+    value_range: tuple[float, float] | None
+    resize: tuple[PositiveInt, PositiveInt] | None
+    scale: PositiveFloat
+    crop: Side | None
+    tile: Side | None
+    overlap: NonNegativeInt | None
+    batch_size: PositiveInt
+    workers: NonNegativeInt | None
+    cache_gb: Weight
+    augment: list[str | dict[str, dict[str, Any]]]
+    max_class_share: Share | None
+    ignored_rows: tuple[NonNegativeInt, NonNegativeInt]
+    rcs: dict[str, Any]
+    source: dict[str, Any]
+    target: dict[str, Any]
+    labelled_target: dict[str, Any]
+    val: dict[str, Any]
+
+    def labels(self) -> LabelSet:
+        if self.classes is None:
+            raise UserError("Name the classes in the order of their ids, as in 'data.classes=[background,road]'.")
+        if isinstance(self.classes, str) and self.classes not in LABEL_SETS:
+            raise unknown_choice("data.classes (a list such as [a,b] also serves)", self.classes, LABEL_SETS)
+        fields = LABEL_SETS[self.classes].model_dump() if isinstance(self.classes, str) else {"names": self.classes}
+        changes = {"things": self.things, "colours": self.colours}
+        return LabelSet.parse(fields | {key: value for key, value in changes.items() if value is not None}, "data.classes")
+
+    def sets(self, role: str) -> list[ImageSet]:
+        """A list in any of the role's keys describes several sets; the other keys hold for all of them."""
+        keys = getattr(self, role)
+        lists = {key: value for key, value in keys.items() if _one_per_set(key, value)}
+        if len(lengths := {len(value) for value in lists.values()}) > 1:
+            raise UserError(f"data.{role}: the lists {', '.join(lists)} must have one entry per set, but differ in length.")
+        entries = [keys | {key: value[index] for key, value in lists.items()} for index in range(max(lengths, default=1))]
+        described = [entry for entry in entries if any(entry.get(key) for key in ("images", "masks", "dataset"))]
+        sets = [self._image_set(entry, role) for entry in described]
+        if role == "val" and len({image_set.title for image_set in sets}) < len(sets):
+            raise UserError("Two sets of data.val have the same name. Tell them apart with data.val.name=[a,b].")
+        return sets
+
+    def _image_set(self, entry: dict[str, Any], role: str) -> ImageSet:
+        fields = {key: value for key, value in entry.items() if value is not None}
+        if "images" in fields:  # the user's folder takes a preset's place, at the preset's scale
+            replaced = PUBLIC_SETS.get(fields.pop("dataset", ""))
+            fields.pop("split", None)
+            fields.setdefault("resize", self.resize or (replaced and replaced.resize))
+            table = {"-".join(map(str, colour)): name for name, colour in (self.colours or {}).items()}
+            fields["values"] = table | fields.get("values", self.values or {}) or None
+        else:
+            fields.setdefault("resize", self.resize)
+            fields.setdefault("split", "val" if role == "val" else "train")
+        return ImageSet.parse({**fields, "root": self.root, "scale": self.scale}, f"data.{role}")
+
+    def preprocessing(self, fixed: Preprocessing | None = None) -> Preprocessing:
+        """The keys that the user has set, on top of those of a checkpoint."""
+        given = {"select": self.bands, "tile": self.tile, "overlap": self.overlap, "value_range": self.value_range}
+        return (fixed or Preprocessing()).changed(**given)
+
+    def datamodule(
+        self, seed: int, adapt: bool, train_on: str, preprocessing: Preprocessing | None = None
+    ) -> DomainDataModule:
+        rcs = dict(self.rcs)
+        sampling = RareClassSampling.parse(rcs, "data.rcs") if rcs.pop("enabled") and adapt else None
+        if not (labelled := self.sets(train_on)):
+            raise UserError(f"Pass data.{train_on}.images=DIR and data.{train_on}.masks=DIR.")
+        return DomainDataModule(
+            self.labels(),
+            labelled + self.sets("labelled_target"),
+            self.sets("target"),
+            self.sets("val"),
+            crop=self.crop,
+            batch_size=self.batch_size,
+            rcs=sampling,
+            max_class_share=self.max_class_share,
+            augment=self.augment,
+            preprocessing=preprocessing or self.preprocessing(),
+            workers=self.workers,
+            cache_gb=self.cache_gb,
+            seed=seed,
+        )
+
+
+def _one_per_set(key: str, value: object) -> bool:
+    if not isinstance(value, list):
+        return False
+    return key not in ("resize", "margins") or not any(isinstance(entry, int) for entry in value)

@@ -1,0 +1,130 @@
+"""One training run, from its config to its metrics."""
+
+import logging
+import os
+import signal
+from contextlib import ExitStack
+from typing import Any
+
+import pytorch_lightning as pl
+from pytorch_lightning.utilities.exceptions import SIGTERMException
+
+from daformer_pl.app.claim import claimed, record_start, require_same_run
+from daformer_pl.app.results import print_scores, save_scores
+from daformer_pl.app.settings import Settings
+from daformer_pl.app.trainer import build_trainer, device_type, hardware, is_first_process
+from daformer_pl.errors import UserError
+from daformer_pl.inference.checkpoint import read_card
+from daformer_pl.lightning import weights_and_biases
+from daformer_pl.lightning.checkpointing import AtomicCheckpointIO, Checkpointing, Interrupted
+from daformer_pl.lightning.history import HistoryLogger
+from daformer_pl.lightning.pictures import Pictures
+from daformer_pl.lightning.progress import StepProgress
+from daformer_pl.run_folder import RunFolder
+from daformer_pl.runtime import keep_freed_memory
+
+log = logging.getLogger(__name__)
+
+VALIDATIONS = 10
+
+
+def train(config: dict[str, Any]) -> None:
+    """Start the run in `config["run_dir"]`, or continue it."""
+    settings = Settings.parse(config)
+    assert settings.run_dir is not None
+    folder = RunFolder(settings.run_dir.expanduser())
+    with ExitStack() as stack:
+        if is_first_process() and folder.path.exists():
+            stack.enter_context(claimed(folder))
+        require_same_run(folder, config)
+        if folder.record().get("status") == "finished":
+            log.info("%s is finished already. For a new run, choose another run_dir.", folder.path)
+        else:
+            _fit(settings, config, folder, stack)
+    if is_first_process():
+        print_scores(folder.metrics())
+        log.info("The model is %s; pictures are in %s.", folder.checkpoint, folder.pictures)
+
+
+def _fit(settings: Settings, config: dict[str, Any], folder: RunFolder, stack: ExitStack) -> None:
+    is_new_folder = not folder.path.exists()
+    if settings.logger.name == "wandb" and not _offline(settings):
+        weights_and_biases.require_login()
+    card = read_card(folder.checkpoint) if folder.checkpoint.exists() else None
+    interval = min(settings.trainer.validate_every or max(settings.schedule.steps // VALIDATIONS, 100), settings.schedule.steps)
+    io, history = AtomicCheckpointIO(), HistoryLogger(folder)
+    pictures = Pictures(folder.pictures, settings.trainer.pictures_every or interval)
+    trainer = build_trainer(
+        settings.trainer,
+        plugins=(io,),
+        callbacks=[StepProgress(), pictures, Checkpointing(folder.checkpoint, settings.checkpoint.every, io)],
+        logger=history,
+        default_root_dir=folder.path,
+        max_steps=settings.schedule.steps,
+        val_check_interval=interval,
+        check_val_every_n_epoch=None,
+        num_sanity_val_steps=1,
+        benchmark=device_type(settings.trainer) == "cuda",
+    )
+    data = settings.datamodule(card.preprocessing if card else None)
+    module = settings.module(data, card.architecture if card else None)
+    module.data_config = config["data"]
+
+    step = (card.step or 0) if card else 0
+    if is_first_process():
+        if is_new_folder:  # only now, so that a mistyped command leaves nothing behind
+            stack.enter_context(claimed(folder))
+            require_same_run(folder, config)
+        record_start(folder, config, step, hardware(settings.trainer))
+        history.rewind(step)
+    log.info("%s %s on %s, with %d-pixel crops.", "Resuming" if card else "Training", folder.path, hardware(settings.trainer), data.crop)
+    if settings.logger.name == "wandb":
+        _add_wandb(trainer, settings, config, folder, pictures, stack)
+
+    keep_freed_memory()
+    try:
+        trainer.fit(module, data, ckpt_path=folder.checkpoint if card else None, weights_only=True)
+        if data.validation_names and not module.scores:  # stopped between the last step and its validation
+            trainer.validate(module, data, verbose=False)
+    except Interrupted:
+        log.info("Saved step %d. Run the same command to continue.", trainer.global_step)
+        raise
+    except SIGTERMException:  # before the first step; Lightning would exit with 0
+        raise Interrupted(signal.SIGTERM) from None
+    except UserError:
+        if trainer.is_global_zero:
+            folder.update_record(status="failed")
+        raise
+    if trainer.is_global_zero:
+        if module.scores:
+            save_scores(folder.metrics_file, module, data, trainer.global_step)
+        folder.update_record(status="finished")
+
+
+def _offline(settings: Settings) -> bool:
+    return settings.logger.offline or os.environ.get("WANDB_MODE") in weights_and_biases.OFFLINE_MODES
+
+
+def _add_wandb(
+    trainer: pl.Trainer, settings: Settings, config: dict[str, Any], folder: RunFolder, pictures: Pictures, stack: ExitStack
+) -> None:
+    if not is_first_process():
+        return
+    columns = {
+        "lambda_fd": settings.loss.feature_distance.weight if settings.regime.adapt else None,
+        "rcs_temperature": settings.data.rcs["temperature"] if settings.regime.adapt and settings.data.rcs["enabled"] else None,
+    }
+    logger = weights_and_biases.create_logger(
+        folder.path,
+        folder.record()["id"],
+        config | columns,
+        _offline(settings),
+        name=folder.path.resolve().name,
+        project=settings.logger.project,
+        entity=settings.logger.entity,
+        group=settings.group,
+    )
+    run = logger.experiment
+    stack.push(lambda failure, *_: run.finish(exit_code=int(failure is not None)))
+    trainer.loggers = [*trainer.loggers, logger]
+    trainer.callbacks += [weights_and_biases.WandbMedia(logger, pictures)]  # type: ignore[attr-defined]

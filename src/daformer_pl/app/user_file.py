@@ -1,0 +1,32 @@
+"""`file=settings.yaml`: a user's own settings, between the experiment's and the command line's."""
+
+from pathlib import Path
+
+from hydra.core.config_store import ConfigStore
+from omegaconf.errors import OmegaConfBaseException
+
+from daformer_pl.errors import UserError, first_line
+
+
+def load_user_file(arguments: list[str], config_folder: Path) -> list[str]:
+    """Hand the file's settings to Hydra, and return its choices (`experiment: folders`) as overrides."""
+    given = {key: value for key, _, value in (argument.partition("=") for argument in arguments)}
+    if given.get("file", "null") == "null":
+        return []
+    # Hydra's reader misses a file's header after a byte-order mark, and its YAML 1.1 turns the class `no` into False.
+    from ruamel.yaml import YAML, YAMLError
+
+    path = Path(given["file"].strip("'\"")).expanduser()
+    try:
+        settings = YAML(typ="safe", pure=True).load(path.read_bytes())
+    except YAMLError as error:
+        raise UserError(f"{path} is not valid YAML. Save it as UTF-8, and indent with spaces.\n{error}") from error
+    if not isinstance(settings, dict):
+        raise UserError(f"{path} must hold settings as `key: value` lines.")
+    groups = [key for key, value in settings.items() if isinstance(value, str) and (config_folder / str(key)).is_dir()]
+    choices = {group: settings.pop(group) for group in groups}
+    try:
+        ConfigStore.instance().store("settings", settings, group="user", package="_global_")
+    except OmegaConfBaseException as error:
+        raise UserError(f"{path}: {error.full_key}: {first_line(error)}. Put quotes round it.") from error
+    return [f"{group}={choice}" for group, choice in choices.items() if group not in given]

@@ -1,0 +1,66 @@
+"""Saving a run at intervals, at its end, and when it is told to stop."""
+
+import signal
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.plugins.io import TorchCheckpointIO
+
+from daformer_pl.errors import UserError, first_line
+from daformer_pl.files import atomic_write
+from daformer_pl.lightning.monitor import is_due
+from daformer_pl.lightning.ranks import gather
+from daformer_pl.signals import STOP_SIGNALS
+
+
+class Interrupted(SystemExit):
+    """The run was saved after a signal. Exits as shells report death by that signal."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(128 + number)
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Keeps a failure for `Checkpointing` to raise on all ranks; raised here, it would leave the others waiting."""
+
+    failure: str | None = None
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        try:
+            with atomic_write(Path(path)) as file:
+                torch.save(checkpoint, file)
+        except (OSError, RuntimeError) as error:  # torch turns some failed writes into the latter
+            cause = error.__context__ if isinstance(error.__context__, OSError) else error
+            self.failure = (
+                f"Cannot save {path} ({first_line(cause)}). Is the disk full? The previous checkpoint is intact: "
+                "make room and run the same command again."
+            )
+
+
+class Checkpointing(pl.callbacks.Checkpoint):
+    """Lightning calls a `Checkpoint` after all other callbacks. It needs `io` among the Trainer's plugins."""
+
+    def __init__(self, path: Path, every: int, io: AtomicCheckpointIO) -> None:
+        self.path, self.every, self.io = path, every, io
+        self.received = 0
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: Any) -> None:
+        self.previous = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
+
+    def on_train_end(self, trainer: pl.Trainer, pl_module: Any) -> None:
+        for number, handler in self.previous.items():
+            signal.signal(number, handler)
+
+    def _note(self, number: int, frame: object) -> None:
+        self.received = number
+
+    def on_train_batch_end(self, trainer: pl.Trainer, pl_module: Any, *_: Any) -> None:
+        received = max(gather(self.received))
+        if received or is_due(trainer, pl_module, self.every):
+            trainer.save_checkpoint(self.path, weights_only=False)
+            if failure := next(filter(None, gather(self.io.failure)), None):
+                raise UserError(failure)
+        if received:
+            raise Interrupted(received)

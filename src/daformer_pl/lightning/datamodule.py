@@ -1,0 +1,212 @@
+"""The LightningDataModule: labelled source sets, unlabelled target sets, and sets to score."""
+
+import itertools
+import os
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+from daformer_pl.batch import TrainingBatch, ValidationImage
+from daformer_pl.data.cache import ArrayCache
+from daformer_pl.data.description import ImageSet
+from daformer_pl.data.inventory import Inventory
+from daformer_pl.data.reading import Reader
+from daformer_pl.data.sampling import RareClassSampling
+from daformer_pl.data.streams import SourceStream, TargetStream
+from daformer_pl.data.survey import Survey
+from daformer_pl.data.transforms import CropTransforms, TransformSpec
+from daformer_pl.errors import UserError
+from daformer_pl.labels import LabelSet
+from daformer_pl.signals import STOP_SIGNALS
+from daformer_pl.preprocessing import Preprocessing
+
+EXAMPLES = 4
+
+
+class DomainDataModule(pl.LightningDataModule):
+    """Feeds a `DAFormerModule`. Without `validation` sets, a part of the source is held out and scored.
+
+    crop: the side of a training crop; None suits it to the images.
+    batch_size: source crops per rank and step, and as many target crops.
+    max_class_share: a source crop is redrawn while one class covers this much of it.
+    augment: albumentations transforms for the crops of both domains.
+    preprocessing: whatever it leaves unset is derived from the images.
+    workers: loader processes; None is up to 8 beside a GPU, and none on a CPU.
+    cache_gb: the limit of the disk cache of decoded images; 0 turns it off.
+    """
+
+    def __init__(
+        self,
+        labels: LabelSet,
+        source: Sequence[ImageSet],
+        target: Sequence[ImageSet] = (),
+        validation: Sequence[ImageSet] = (),
+        *,
+        crop: int | None = None,
+        batch_size: int = 2,
+        rcs: RareClassSampling | None = RareClassSampling(),  # noqa: B008 (immutable)
+        max_class_share: float | None = None,
+        augment: Sequence[TransformSpec] = (),
+        preprocessing: Preprocessing | None = None,
+        workers: int | None = None,
+        cache_gb: float = 100,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        self.labels, self.sets = labels, (source, target, validation)
+        self.batch_size, self.rcs, self.max_class_share, self.augment = batch_size, rcs, max_class_share, augment
+        self.workers, self.seed, self.cache = workers, seed, ArrayCache(cache_gb)
+        self._crop, self._given = crop, preprocessing or Preprocessing()
+
+    def take_survey(self, thorough: bool = False) -> Survey:
+        survey = Survey.take(self.labels, *self.sets, select=self._given.select, thorough=thorough)
+        return survey.with_holdout() if survey.source and not self.sets[2] else survey
+
+    @cached_property
+    def survey(self) -> Survey:
+        survey = self.take_survey()
+        survey.require_sound()
+        return survey
+
+    @cached_property
+    def crop(self) -> int:
+        return self._crop or self.survey.crop()
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing:
+        source, target, validation = self.sets
+        tile = self._given.tile or 2 * self.crop
+        given = self._given.model_dump(exclude_unset=True)
+        bands = given.get("bands", self.survey.bands)
+        derived = {"bands": bands, "value_range": self.survey.value_range(), "tile": tile, "overlap": tile // 8}
+        return Preprocessing.parse({**derived, "resize": [*target, *validation, *source][0].box, **given}, "data")
+
+    @cached_property
+    def source_shares(self) -> list[float]:
+        return (self.survey.class_pixels / self.survey.class_pixels.sum()).tolist()
+
+    @property
+    def validation_names(self) -> list[str]:
+        return [inventory.image_set.title for inventory in self.survey.validation]
+
+    def _readers(self, inventories: list[Inventory]) -> list[Reader]:
+        return [Reader(inventory, self.labels, self.preprocessing, self.cache) for inventory in inventories]
+
+    def streams(self) -> tuple[SourceStream, TargetStream | None]:
+        settings = self.crop, CropTransforms(self.augment), self.seed
+        source = SourceStream(self._readers(self.survey.source), *settings, self.rcs, self.max_class_share)
+        return source, TargetStream(self._readers(self.survey.target), *settings) if self.survey.target else None
+
+    def prepare_data(self) -> None:
+        self.cache.make_room()
+
+    def train_dataloader(self) -> DataLoader:
+        assert self.trainer is not None
+        module: Any = self.trainer.lightning_module
+        source, target = self.streams()
+        if self_training := module.method.self_training:
+            if target is None:
+                raise UserError("Adaptation needs target images. Set data.target.images=DIR, or regime=source_only.")
+            if sum(self_training.ignored_rows) >= self.crop:
+                raise UserError(f"data.ignored_rows cover the whole {self.crop}-pixel crop. Lower them, or set [0,0].")
+        shape = module.schedule.accumulate, self.trainer.world_size, self.batch_size
+        make = partial(_batches_of_step, source, target if self_training else None, shape, self.trainer.global_rank)
+        return self._loader(make, _StepsFromNow(self.trainer))
+
+    def val_dataloader(self) -> Any:
+        assert self.trainer is not None
+        inventories = [
+            each if each.image_set.box or not self.sets[2] else _resized(each, self.preprocessing.resize)
+            for each in self.survey.validation
+        ]
+        images = [(reader, index) for reader in self._readers(inventories) for index in range(len(reader))]
+        if not images:
+            return []
+        # Each image counts once, yet all ranks take equally many steps.
+        ranks = self.trainer.world_size
+        shard = range(self.trainer.global_rank, -(-len(images) // ranks) * ranks, ranks)
+        return self._loader(partial(_validation_image, images, shard[:: -(-len(shard) // EXAMPLES)]), _Shard(shard))
+
+    def _loader(self, make: Callable[[int], Any], sampler: DistributedSampler) -> DataLoader:
+        assert self.trainer is not None
+        device = self.trainer.strategy.root_device.type
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        automatic = 0 if device == "cpu" else min(8, cores // self.trainer.num_devices)
+        return DataLoader(
+            _Made(make),
+            batch_size=None,
+            sampler=sampler,
+            num_workers=automatic if self.workers is None else self.workers,
+            pin_memory=device == "cuda",
+            worker_init_fn=_leave_signals_to_the_trainer,
+        )
+
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        if isinstance(batch, UserError):
+            raise batch
+        return batch
+
+
+def _resized(inventory: Inventory, box: tuple[int, int] | None) -> Inventory:
+    return replace(inventory, image_set=inventory.image_set.model_copy(update={"resize": box, "scale": 1}))
+
+
+def _batches_of_step(
+    source: SourceStream, target: TargetStream | None, shape: tuple[int, int, int], rank: int, step: int
+) -> list[TrainingBatch]:
+    """`shape` is batches × ranks × crops. A step has the same crops however they are divided."""
+    indices = (step * np.prod(shape) + np.arange(np.prod(shape))).reshape(shape)[:, rank].tolist()
+    return [TrainingBatch(source.batch(batch), target.batch(batch) if target else None) for batch in indices]
+
+
+def _validation_image(images: list[tuple[Reader, int]], examples: range, position: int) -> ValidationImage:
+    reader, index = images[position % len(images)]
+    image, mask = (torch.tensor(array[None]) for array in (reader.image(index), reader.native_mask(index)))
+    return ValidationImage(image, mask, reader.inventory.image_set.title, position in examples, position >= len(images))
+
+
+class _Made(Dataset):
+    def __init__(self, make: Callable[[int], Any]) -> None:
+        self.make = make
+
+    def __getitem__(self, index: int) -> Any:
+        try:
+            return self.make(index)
+        except UserError as error:  # raised in a worker, it would come back wrapped in a traceback
+            return error
+
+
+# Both samplers divide the work among the ranks themselves; their base class keeps Lightning from doing it again.
+class _Shard(DistributedSampler):
+    def __init__(self, positions: range) -> None:
+        self.positions = positions
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.positions)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+
+class _StepsFromNow(DistributedSampler):
+    def __init__(self, trainer: pl.Trainer) -> None:
+        self.trainer = trainer
+
+    def __iter__(self) -> Iterator[int]:
+        return itertools.count(self.trainer.global_step)
+
+    def __len__(self) -> int:
+        raise TypeError("the stream of steps is endless")
+
+
+def _leave_signals_to_the_trainer(worker: int) -> None:
+    """Ctrl-C and schedulers signal the workers too, but the step must finish before it can be saved."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)

@@ -1,0 +1,77 @@
+"""Logging to Weights & Biases, which happens only with `logger=wandb`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+from pytorch_lightning.loggers import WandbLogger
+
+from daformer_pl.errors import UserError, first_line
+from daformer_pl.labels import IGNORE
+from daformer_pl.lightning.pictures import Pictures
+
+STEP = "trainer/global_step"
+OFFLINE_MODES = ("offline", "dryrun", "disabled")
+
+
+def _wandb() -> Any:
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    import wandb
+
+    return wandb
+
+
+def require_login() -> None:
+    """W&B itself would raise later and on rank 0 alone, leaving the other ranks waiting."""
+    wandb = _wandb()
+    try:
+        logged_in = wandb.login(verify=True, timeout=60)
+    except wandb.Error as error:
+        logged_in, cause = False, f" ({first_line(error)})"
+    else:
+        cause = ""
+    if not logged_in:
+        raise UserError(f"Not logged in to W&B{cause}. Run `wandb login`, set WANDB_API_KEY, or pass logger.offline=true.")
+
+
+def create_logger(folder: Path, run_id: str, config: dict[str, Any], offline: bool, **naming: Any) -> WandbLogger:
+    """The same `run_id` continues a run's curves."""
+    _wandb()
+    return WandbLogger(save_dir=folder, id=run_id, resume="allow", offline=offline, config=config, **naming)
+
+
+class WandbMedia(pl.Callback):
+    """After each validation: the per-class table, the confusion matrix and mask overlays. Follows `pictures`."""
+
+    def __init__(self, logger: WandbLogger, pictures: Pictures) -> None:
+        self.logger, self.pictures = logger, pictures
+
+    def on_validation_end(self, trainer: pl.Trainer, pl_module: Any) -> None:
+        if trainer.sanity_checking or not trainer.is_global_zero:
+            return
+        wandb, names = _wandb(), pl_module.labels.names
+        ious = [[name, *(scores["iou"][name] for scores in pl_module.scores.values())] for name in names]
+        confusion = next(iter(pl_module.confusions.values())).double()
+        shares = (confusion / confusion.sum(1, keepdim=True).clamp(min=1)).tolist()
+        cells = [[truth, guess, shares[y][x]] for y, truth in enumerate(names) for x, guess in enumerate(names)]
+        class_labels = {**dict(enumerate(names)), IGNORE: "ignored"}
+        overlays = [
+            wandb.Image(
+                image,
+                masks={
+                    "prediction": {"mask_data": prediction, "class_labels": class_labels},
+                    "truth": {"mask_data": truth, "class_labels": class_labels},
+                },
+            )
+            for image, truth, prediction in self.pictures.examples
+        ]
+        matrix = wandb.plot_table(
+            "wandb/confusion_matrix/v1",
+            wandb.Table(["Actual", "Predicted", "nPredictions"], cells),
+            {name: name for name in ("Actual", "Predicted", "nPredictions")},
+            {"title": "Share of each true class's pixels"},
+        )
+        table = wandb.Table(["class", *pl_module.scores], ious)
+        media = {"val/iou_table": table, "val/confusion": matrix, "val/examples": overlays}
+        self.logger.experiment.log({**media, STEP: trainer.global_step})

@@ -1,0 +1,5 @@
+"""The signals on which a run saves and stops."""
+
+import signal
+
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]

@@ -1,0 +1,23 @@
+"""python -m daformer_pl.train experiment=NAME [overrides]"""
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from daformer_pl.app import sweep
+from daformer_pl.app.cli import run_command
+from daformer_pl.app.naming import run_config
+
+
+def _train(config: DictConfig) -> None:
+    values = run_config(config)
+    if HydraConfig.get().mode == RunMode.MULTIRUN:
+        sweep.run_job()
+        return
+    from daformer_pl.app.training import train
+
+    train(values)
+
+
+if __name__ == "__main__":
+    run_command("train", _train)
