@@ -1,7 +1,9 @@
 """Mistakes that the user can mend. Commands print them without a traceback."""
 
 import importlib
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from types import ModuleType
 
 
@@ -30,3 +32,18 @@ def import_extra(module: str, extra: str) -> ModuleType:
         raise UserError(
             f"This needs the package {module}. In the daformer_pl checkout, run: pip install '.[{extra}]'"
         ) from error
+
+
+@contextmanager
+def short_errors() -> Iterator[None]:
+    """End on a user's mistake with its message and exit code 1."""
+    try:
+        yield
+    except UserError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        if error.strerror is None:
+            raise
+        sys.exit(f"Error: {error.strerror}{f': {error.filename}' if error.filename else ''}.")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -33,7 +33,9 @@ def overlay(image: np.ndarray, mask: np.ndarray, labels: LabelSet) -> np.ndarray
 def sheet(rows: Sequence[Sequence[tuple[str, np.ndarray]]], cell_width: int = 256) -> np.ndarray:
     """Rows of captioned RGB pictures on one page."""
     caption, gap = 16, 4
-    height = min(2 * cell_width, max(1 + cell_width * cell.shape[0] // cell.shape[1] for row in rows for _, cell in row))
+    height = min(
+        2 * cell_width, max(1 + cell_width * cell.shape[0] // cell.shape[1] for row in rows for _, cell in row)
+    )
     step_x, step_y = cell_width + gap, height + caption + gap
     page = Image.new("RGB", (step_x * max(map(len, rows)) + gap, step_y * len(rows)), "white")
     for y, row in enumerate(rows):

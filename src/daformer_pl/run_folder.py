@@ -1,6 +1,7 @@
 """The files of a run folder."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,15 @@ from daformer_pl.errors import UserError
 from daformer_pl.files import write_json
 
 FORMAT_VERSION = 1
+# These may change between the starts of one run: they do not define what it computes.
+_FREE_KEYS = re.compile(
+    r"(run_dir|group|file|sweep|logger|checkpoint|hydra|data\.(root|workers|cache_gb)"
+    r"|trainer\.(accelerator|compile|activation_checkpointing|\w+_every))([./].*)?"
+)
+
+
+def is_free(key: str) -> bool:
+    return bool(_FREE_KEYS.fullmatch(key))
 
 
 @dataclass(frozen=True)

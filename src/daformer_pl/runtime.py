@@ -32,7 +32,7 @@ def autocast(precision: str, device_type: str) -> AbstractContextManager[object]
     return torch.autocast(device_type, enabled=False) if dtype == torch.float32 else torch.autocast(device_type, dtype)
 
 
-def keep_freed_memory() -> None:
+def tune_allocator() -> None:
     """Stop glibc from returning large buffers to the system, only to fault them in again on the next step."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max = -1, -4

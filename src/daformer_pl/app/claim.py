@@ -12,12 +12,21 @@ from typing import Any
 from filelock import FileLock, Timeout
 from omegaconf import OmegaConf
 
-from daformer_pl.app.naming import is_free
 from daformer_pl.errors import UserError, listed
 from daformer_pl.files import write_text
-from daformer_pl.run_folder import RunFolder, flattened
+from daformer_pl.run_folder import RunFolder, flattened, is_free
 
-_LIBRARIES = "daformer-pl torch pytorch-lightning timm hydra-core torchmetrics albumentations numpy pillow".split()
+_LIBRARIES = [
+    "daformer-pl",
+    "torch",
+    "pytorch-lightning",
+    "timm",
+    "hydra-core",
+    "torchmetrics",
+    "albumentations",
+    "numpy",
+    "pillow",
+]
 LOCK_PATIENCE = 10  # seconds; the loader workers of a killed run keep its lock for up to 5
 
 
@@ -32,7 +41,9 @@ def require_same_run(folder: RunFolder, config: dict[str, Any]) -> None:
         return
     before, now = flattened(folder.config()), flattened(config)
     changes = [
-        f"{key}: {before[key]} → {now[key]}" for key in now if key in before and before[key] != now[key] and not is_free(key)
+        f"{key}: {before[key]} → {now[key]}"
+        for key in now
+        if key in before and before[key] != now[key] and not is_free(key)
     ]
     if changes:
         raise UserError(
@@ -52,7 +63,7 @@ def claimed(folder: RunFolder) -> Iterator[None]:
         yield
 
 
-def record_start(folder: RunFolder, config: dict[str, Any], step: int, hardware: str) -> None:
+def record_start(folder: RunFolder, config: dict[str, Any], classes: tuple[str, ...], step: int, hardware: str) -> None:
     for subfolder in (folder.checkpoint.parent, folder.pictures):
         for path in subfolder.glob("*"):  # what a killed start wrote after its last checkpoint
             picture = re.fullmatch(r"(?:train|val)_(\d+)\.jpg", path.name)
@@ -62,9 +73,12 @@ def record_start(folder: RunFolder, config: dict[str, Any], step: int, hardware:
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "step": step,
         "hardware": hardware,
-        "versions": {"python": platform.python_version()} | {name: importlib.metadata.version(name) for name in _LIBRARIES},
+        "versions": {"python": platform.python_version()}
+        | {name: importlib.metadata.version(name) for name in _LIBRARIES},
     }
     record = folder.record()
     run_id = record["id"] if step else secrets.token_hex(6)
-    folder.update_record(status="started", id=run_id, seed=config["seed"], starts=[*record.get("starts", []), start])
+    folder.update_record(
+        status="started", id=run_id, seed=config["seed"], classes=classes, starts=[*record.get("starts", []), start]
+    )
     write_text(folder.config_file, OmegaConf.to_yaml(config))

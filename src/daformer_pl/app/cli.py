@@ -3,8 +3,7 @@
 import logging
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from daformer_pl.app.user_file import load_user_file
-from daformer_pl.errors import UserError
+from daformer_pl.errors import UserError, first_line, short_errors
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"  # wheel or checkout
@@ -41,29 +40,19 @@ def _mended(argument: str) -> str:
         if not value.startswith(("[", "{")):
             return f"{key}={quoted(value)}"
         plain = re.compile(r"[\w\s./+-]*|'.*'|\".*\"", re.ASCII).fullmatch
-        return key + "=" + re.sub(r"[^\[\]{},:]+", lambda m: m[0] if plain(m[0].strip()) else quoted(m[0].strip()), value)
+        return (
+            key + "=" + re.sub(r"[^\[\]{},:]+", lambda m: m[0] if plain(m[0].strip()) else quoted(m[0].strip()), value)
+        )
     return argument
 
 
-@contextmanager
-def short_errors() -> Iterator[None]:
-    """End on a user's mistake with its message and exit code 1."""
-    try:
-        yield
-    except (UserError, OmegaConfBaseException) as error:
-        sys.exit(f"Error: {error}")
-    except OSError as error:
-        if error.strerror is None:
-            raise
-        sys.exit(f"Error: {error.strerror}{f': {error.filename}' if error.filename else ''}.")
-    except KeyboardInterrupt:
-        sys.exit(130)
-
-
 def plain(config: DictConfig) -> dict[str, Any]:
-    if missing := OmegaConf.missing_keys(config):
-        raise UserError(f"Pass {' '.join(f'{key}=…' for key in sorted(missing))}. `--help` explains them.")
-    values: Any = OmegaConf.to_container(config, resolve=True)
+    try:
+        if missing := OmegaConf.missing_keys(config):
+            raise UserError(f"Pass {' '.join(f'{key}=…' for key in sorted(missing))}. `--help` explains them.")
+        values: Any = OmegaConf.to_container(config, resolve=True)
+    except OmegaConfBaseException as error:
+        raise UserError(f"{error.full_key}: {first_line(error)}") from error
     return values
 
 

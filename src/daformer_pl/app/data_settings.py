@@ -53,15 +53,21 @@ class DataSettings(Options):
             raise unknown_choice("data.classes (a list such as [a,b] also serves)", self.classes, LABEL_SETS)
         fields = LABEL_SETS[self.classes].model_dump() if isinstance(self.classes, str) else {"names": self.classes}
         changes = {"things": self.things, "colours": self.colours}
-        return LabelSet.parse(fields | {key: value for key, value in changes.items() if value is not None}, "data.classes")
+        return LabelSet.parse(
+            fields | {key: value for key, value in changes.items() if value is not None}, "data.classes"
+        )
 
     def sets(self, role: str) -> list[ImageSet]:
         """A list in any of the role's keys describes several sets; the other keys hold for all of them."""
         keys = getattr(self, role)
         lists = {key: value for key, value in keys.items() if _one_per_set(key, value)}
         if len(lengths := {len(value) for value in lists.values()}) > 1:
-            raise UserError(f"data.{role}: the lists {', '.join(lists)} must have one entry per set, but differ in length.")
-        entries = [keys | {key: value[index] for key, value in lists.items()} for index in range(max(lengths, default=1))]
+            raise UserError(
+                f"data.{role}: the lists {', '.join(lists)} must have one entry per set, but differ in length."
+            )
+        entries = [
+            keys | {key: value[index] for key, value in lists.items()} for index in range(max(lengths, default=1))
+        ]
         described = [entry for entry in entries if any(entry.get(key) for key in ("images", "masks", "dataset"))]
         sets = [self._image_set(entry, role) for entry in described]
         if role == "val" and len({image_set.title for image_set in sets}) < len(sets):

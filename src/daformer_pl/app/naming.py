@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
-
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
@@ -12,18 +11,10 @@ from omegaconf import DictConfig
 from daformer_pl.app.cli import CONFIG_FOLDER, plain
 from daformer_pl.errors import UserError
 from daformer_pl.files import digest
+from daformer_pl.run_folder import is_free
 
 RUNS = Path("runs")
 LONGEST_NAME = 100
-# These may change between the starts of one run: they do not define what it computes.
-_FREE_KEYS = re.compile(
-    r"(run_dir|group|file|sweep|logger|checkpoint|hydra|data\.(root|workers|cache_gb)"
-    r"|trainer\.(accelerator|compile|activation_checkpointing|\w+_every))([./].*)?"
-)
-
-
-def is_free(key: str) -> bool:
-    return bool(_FREE_KEYS.fullmatch(key))
 
 
 def run_name(overrides: Iterable[str]) -> str:

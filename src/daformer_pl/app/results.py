@@ -18,7 +18,13 @@ def save_scores(path: Path, module: DAFormerModule, data: DomainDataModule, step
         name, split = inventory.image_set.title, inventory.image_set.split or ""
         split = HOLDOUT if name == HOLDOUT else "train" if "train" in split else "val"
         results.append({"set": name, "split": split, "images": len(inventory), **module.scores[name]})
-    metrics = {"format_version": FORMAT_VERSION, "step": step, "network": "student", **results[0], "other_sets": results[1:]}
+    metrics = {
+        "format_version": FORMAT_VERSION,
+        "step": step,
+        "network": "student",
+        **results[0],
+        "other_sets": results[1:],
+    }
     write_json(path, metrics)
     return metrics
 
@@ -28,7 +34,8 @@ def print_scores(metrics: dict[str, Any] | None) -> None:
         assert metrics is not None
         rows = [[name, number(iou)] for name, iou in result["iou"].items()]
         rows += [
-            [f"mIoU ({mean['classes_averaged']} classes)", number(mean["miou"])] for mean in (result, *result["extra_means"])
+            [f"mIoU ({mean['classes_averaged']} classes)", number(mean["miou"])]
+            for mean in (result, *result["extra_means"])
         ]
         step = "" if metrics["step"] is None else f" at step {metrics['step']}"
         title = f"{result['set']} ({result['split']}, {result['images']} images), {metrics['network']}{step}"

@@ -18,7 +18,7 @@ from daformer_pl.models.decoders.blocks import Classifier
 from daformer_pl.models.segmentor import Architecture, Segmentor, build_segmentor
 from daformer_pl.models.weights import load_strictly
 from daformer_pl.optim import Schedule
-from daformer_pl.options import Options, Share
+from daformer_pl.options import Options, Share, UserPath
 from daformer_pl.preprocessing import Preprocessing
 from daformer_pl.uda.method import Method
 
@@ -74,10 +74,10 @@ class LoggerSettings(Options):
 class Settings(Options):
     name: str
     seed: NonNegativeInt
-    run_dir: Path | None
+    run_dir: UserPath | None
     group: str | None
     file: str | None
-    init: Path | None
+    init: UserPath | None
     row: str | None
     sweep: dict[str, Any] | None
     data: DataSettings

@@ -33,8 +33,15 @@ def run_job() -> None:
     overrides = [override for override in hydra.overrides.task if not override.startswith("run_dir=")]
     folder = sweep_folder / run_name(overrides)
     command = [sys.executable, "-m", "daformer_pl.train", f"--config-name={hydra.job.config_name}"]
-    command += [f"--config-dir={source.path}" for source in hydra.runtime.config_sources if source.provider == "command-line"]
-    command += [f"group={quoted(sweep_folder.resolve().name)}", *overrides, f"run_dir={quoted(folder)}", "hydra.mode=RUN"]
+    command += [
+        f"--config-dir={source.path}" for source in hydra.runtime.config_sources if source.provider == "command-line"
+    ]
+    command += [
+        f"group={quoted(sweep_folder.resolve().name)}",
+        *overrides,
+        f"run_dir={quoted(folder)}",
+        "hydra.mode=RUN",
+    ]
     print(f"\nJob {hydra.job.num + 1}: {' '.join(overrides)}", file=sys.stderr, flush=True)
 
     received = []
@@ -52,7 +59,9 @@ def run_job() -> None:
         sys.exit(128 + received[0])
     _report(sweep_folder, show=False)  # after every job: Hydra calls nothing at the end of a sweep with a failure
     if code:
-        raise JobFailed(f"The job in {folder} failed with exit code {code}. The same command retries all unfinished jobs.")
+        raise JobFailed(
+            f"The job in {folder} failed with exit code {code}. The same command retries all unfinished jobs."
+        )
 
 
 def _report(sweep_folder: Path, show: bool) -> None:

@@ -75,4 +75,6 @@ def build_trainer(settings: TrainerSettings, plugins: tuple[Any, ...] = (), **ar
             **arguments,
         )
     except (MisconfigurationException, TypeError) as error:
-        raise UserError(f"trainer.accelerator={device} with trainer.devices={settings.devices}: {first_line(error)}") from error
+        raise UserError(
+            f"trainer.accelerator={device} with trainer.devices={settings.devices}: {first_line(error)}"
+        ) from error

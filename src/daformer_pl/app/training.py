@@ -21,7 +21,7 @@ from daformer_pl.lightning.history import HistoryLogger
 from daformer_pl.lightning.pictures import Pictures
 from daformer_pl.lightning.progress import StepProgress
 from daformer_pl.run_folder import RunFolder
-from daformer_pl.runtime import keep_freed_memory
+from daformer_pl.runtime import tune_allocator
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def train(config: dict[str, Any]) -> None:
     """Start the run in `config["run_dir"]`, or continue it."""
     settings = Settings.parse(config)
     assert settings.run_dir is not None
-    folder = RunFolder(settings.run_dir.expanduser())
+    folder = RunFolder(settings.run_dir)
     with ExitStack() as stack:
         if is_first_process() and folder.path.exists():
             stack.enter_context(claimed(folder))
@@ -51,7 +51,9 @@ def _fit(settings: Settings, config: dict[str, Any], folder: RunFolder, stack: E
     if settings.logger.name == "wandb" and not _offline(settings):
         weights_and_biases.require_login()
     card = read_card(folder.checkpoint) if folder.checkpoint.exists() else None
-    interval = min(settings.trainer.validate_every or max(settings.schedule.steps // VALIDATIONS, 100), settings.schedule.steps)
+    interval = min(
+        settings.trainer.validate_every or max(settings.schedule.steps // VALIDATIONS, 100), settings.schedule.steps
+    )
     io, history = AtomicCheckpointIO(), HistoryLogger(folder)
     pictures = Pictures(folder.pictures, settings.trainer.pictures_every or interval)
     trainer = build_trainer(
@@ -75,13 +77,19 @@ def _fit(settings: Settings, config: dict[str, Any], folder: RunFolder, stack: E
         if is_new_folder:  # only now, so that a mistyped command leaves nothing behind
             stack.enter_context(claimed(folder))
             require_same_run(folder, config)
-        record_start(folder, config, step, hardware(settings.trainer))
+        record_start(folder, config, data.labels.names, step, hardware(settings.trainer))
         history.rewind(step)
-    log.info("%s %s on %s, with %d-pixel crops.", "Resuming" if card else "Training", folder.path, hardware(settings.trainer), data.crop)
+    log.info(
+        "%s %s on %s, with %d-pixel crops.",
+        "Resuming" if card else "Training",
+        folder.path,
+        hardware(settings.trainer),
+        data.crop,
+    )
     if settings.logger.name == "wandb":
         _add_wandb(trainer, settings, config, folder, pictures, stack)
 
-    keep_freed_memory()
+    tune_allocator()
     try:
         trainer.fit(module, data, ckpt_path=folder.checkpoint if card else None, weights_only=True)
         if data.validation_names and not module.scores:  # stopped between the last step and its validation
@@ -106,13 +114,20 @@ def _offline(settings: Settings) -> bool:
 
 
 def _add_wandb(
-    trainer: pl.Trainer, settings: Settings, config: dict[str, Any], folder: RunFolder, pictures: Pictures, stack: ExitStack
+    trainer: pl.Trainer,
+    settings: Settings,
+    config: dict[str, Any],
+    folder: RunFolder,
+    pictures: Pictures,
+    stack: ExitStack,
 ) -> None:
     if not is_first_process():
         return
     columns = {
         "lambda_fd": settings.loss.feature_distance.weight if settings.regime.adapt else None,
-        "rcs_temperature": settings.data.rcs["temperature"] if settings.regime.adapt and settings.data.rcs["enabled"] else None,
+        "rcs_temperature": settings.data.rcs["temperature"]
+        if settings.regime.adapt and settings.data.rcs["enabled"]
+        else None,
     }
     logger = weights_and_biases.create_logger(
         folder.path,

@@ -30,7 +30,9 @@ class Scene:
         self._ground()
         things = [self._car] * rng.integers(0, 4) + [self._tree] * rng.integers(0, 3)
         things += [self._person] * rng.choice([0, 1, 2], p=[0.75, 0.15, 0.1]) + [self._sign] * (rng.random() < 0.2)
-        for nearness, index in zip(np.sort(rng.uniform(0.25, 0.9, len(things))), rng.permutation(len(things)), strict=True):
+        for nearness, index in zip(
+            np.sort(rng.uniform(0.25, 0.9, len(things))), rng.permutation(len(things)), strict=True
+        ):
             things[index](self.horizon + nearness * (HEIGHT - self.horizon), nearness)
 
     def _colour(self, base: tuple[float, float, float], spread: float = 0.05) -> list[float]:
@@ -65,7 +67,9 @@ class Scene:
     def _ground(self) -> None:
         def band(half_width: float, label: int, colour: list[float]) -> None:
             edges = [(-half_width, 0), (half_width, 0), (half_width, 1), (-half_width, 1)]
-            self._polygon([(self._kerb(side, near), HEIGHT if near else self.horizon) for side, near in edges], label, colour)
+            self._polygon(
+                [(self._kerb(side, near), HEIGHT if near else self.horizon) for side, near in edges], label, colour
+            )
 
         self._box(WIDTH / 2, HEIGHT, WIDTH, HEIGHT - self.horizon, VEGETATION, self._colour((0.3, 0.55, 0.22)))
         band(self.rng.uniform(1.5, 1.9), SIDEWALK, self._colour((0.72, 0.69, 0.64), 0.02))

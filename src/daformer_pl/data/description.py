@@ -9,7 +9,7 @@ from daformer_pl.data.masks import MaskReader
 from daformer_pl.data.public import PUBLIC_SETS, PublicSet
 from daformer_pl.errors import UserError, unknown_choice
 from daformer_pl.labels import LabelSet
-from daformer_pl.options import Options
+from daformer_pl.options import Options, UserPath
 
 
 class ImageSet(Options):
@@ -22,11 +22,11 @@ class ImageSet(Options):
     margins: top, bottom, left and right pixels of the resized image whose pseudo-labels are not trusted.
     """
 
-    images: Path | None = None
-    masks: Path | None = None
+    images: UserPath | None = None
+    masks: UserPath | None = None
     dataset: str | None = None
     split: str | None = None
-    root: Path = Path("data")
+    root: UserPath = Path("data")
     name: str | None = None
     match: str | None = None
     values: dict[int | str, int | str] | None = None

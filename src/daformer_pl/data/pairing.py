@@ -69,14 +69,18 @@ def _match(
             pairs.append(Pair(image_names[0], images.pop(image_names[0]), masks.pop(mask_names[0])))
         elif image_names and mask_names:
             files = [*map(images.pop, image_names), *map(masks.pop, mask_names)]
-            problems.append(f"These have the same name, so cannot be paired: {', '.join(map(str, files))}. Rename some.")
+            problems.append(
+                f"These have the same name, so cannot be paired: {', '.join(map(str, files))}. Rename some."
+            )
     return pairs
 
 
 def _public_files(image_set: ImageSet, public: PublicSet) -> tuple[dict[str, File], dict[str, File]]:
-    root = image_set.root.expanduser()
+    root = image_set.root
     spellings = (root / name for name in (public.folder, public.folder.lower(), public.folder.upper()))
-    folder = demo_folder() if image_set.dataset == "demo" else next(filter(Path.is_dir, spellings), root / public.folder)
+    folder = (
+        demo_folder() if image_set.dataset == "demo" else next(filter(Path.is_dir, spellings), root / public.folder)
+    )
     files = list_files(folder, search_archives=True) if folder.is_dir() else {}
 
     def matching(pattern: str) -> dict[str, File]:
@@ -100,7 +104,7 @@ def find_pairs(image_set: ImageSet, labelled: bool, problems: list[str]) -> list
         if labelled and image_set.split in public.unlabelled:
             raise UserError(
                 f"{image_set.title} has no real labels (they are withheld, or dummies), so it cannot be scored or "
-                "trained on. Use the val split, or `evaluate submission=FILE.zip` for the test server."
+                "trained on. Use the val split, or `evaluate submission=true` for the test server."
             )
         images, masks = _public_files(image_set, public)
     else:

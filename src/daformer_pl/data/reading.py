@@ -27,7 +27,8 @@ class Reader:
     def image(self, index: int) -> np.ndarray:
         file = self.inventory.pairs[index].image
         return self.cache.get(
-            digest(*file, self._image_key), lambda: fit(self.preprocessing.conform(read_image(file), str(file)), self.box)
+            digest(*file, self._image_key),
+            lambda: fit(self.preprocessing.conform(read_image(file), str(file)), self.box),
         )
 
     def native_mask(self, index: int) -> np.ndarray:

@@ -40,7 +40,9 @@ class ClassSampler:
         self.options = options
         self.probabilities = class_probabilities(class_pixels.sum(0, dtype=np.int64), options.temperature)
         self.thresholds = [self._threshold(column) for column in class_pixels.T]
-        self.images = [np.flatnonzero(column > least) for column, least in zip(class_pixels.T, self.thresholds, strict=True)]
+        self.images = [
+            np.flatnonzero(column > least) for column, least in zip(class_pixels.T, self.thresholds, strict=True)
+        ]
 
     def _threshold(self, pixels: np.ndarray) -> float:
         wanted = self.options.min_pixels

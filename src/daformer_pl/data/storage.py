@@ -71,7 +71,7 @@ def list_files(location: Path, search_archives: bool = False) -> dict[str, File]
 
     With `search_archives`, the members of zips in the folder follow the unpacked files, which win a clash.
     """
-    location = Path(os.path.abspath(location.expanduser()))
+    location = Path(os.path.abspath(location))
     archive = next((path for path in (location, *location.parents) if path.is_file()), None)
     archives: list[str] = []
     try:

@@ -115,7 +115,9 @@ class Survey:
     def crop(self) -> int:
         """The typical short side of the smallest set, in multiples of 32, up to 512."""
         sides = (
-            np.median([min(fitted_size(record[:2], each.image_set.box)) for record in each.records[:: 1 + len(each) // 999]])
+            np.median(
+                [min(fitted_size(record[:2], each.image_set.box)) for record in each.records[:: 1 + len(each) // 999]]
+            )
             for each in self.source + self.target
         )
         return int(np.clip(min(sides, default=LARGEST_CROP) // 32 * 32, 32, LARGEST_CROP))

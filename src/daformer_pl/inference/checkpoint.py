@@ -54,7 +54,9 @@ def save_slim(model: TrainedModel, path: Path) -> None:
     """The student alone. The data config stays behind: it names the user's folders, and this file is for sharing."""
     tensors = {key: tensor.contiguous() for key, tensor in model.network.state_dict().items()}
     with atomic_write(path) as file:
-        file.write(safetensors.torch.save(tensors, {CARD_KEY: model.card.model_copy(update={"data": None}).model_dump_json()}))
+        file.write(
+            safetensors.torch.save(tensors, {CARD_KEY: model.card.model_copy(update={"data": None}).model_dump_json()})
+        )
 
 
 def load_model(path: str | Path) -> TrainedModel:

@@ -24,8 +24,8 @@ from daformer_pl.data.survey import Survey
 from daformer_pl.data.transforms import CropTransforms, TransformSpec
 from daformer_pl.errors import UserError
 from daformer_pl.labels import LabelSet
-from daformer_pl.signals import STOP_SIGNALS
 from daformer_pl.preprocessing import Preprocessing
+from daformer_pl.signals import STOP_SIGNALS
 
 EXAMPLES = 4
 

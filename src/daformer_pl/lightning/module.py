@@ -153,8 +153,12 @@ class DAFormerModule(pl.LightningModule):
         if batch.filler:
             return None
         size = batch.mask.shape[1], batch.mask.shape[2]
-        predicted = segment(self.network, batch.image, size, self.preprocessing.tile, self.preprocessing.overlap).classes
-        for guess, truth in zip(*(mask.flatten().split(SCORED_AT_ONCE) for mask in (predicted, batch.mask)), strict=True):
+        predicted = segment(
+            self.network, batch.image, size, self.preprocessing.tile, self.preprocessing.overlap
+        ).classes
+        for guess, truth in zip(
+            *(mask.flatten().split(SCORED_AT_ONCE) for mask in (predicted, batch.mask)), strict=True
+        ):
             counts = multiclass_confusion_matrix(
                 guess.long(), truth.long(), len(self.labels), ignore_index=IGNORE, validate_args=False
             )

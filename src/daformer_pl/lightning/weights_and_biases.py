@@ -15,7 +15,7 @@ STEP = "trainer/global_step"
 OFFLINE_MODES = ("offline", "dryrun", "disabled")
 
 
-def _wandb() -> Any:
+def wandb_module() -> Any:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     import wandb
 
@@ -24,7 +24,7 @@ def _wandb() -> Any:
 
 def require_login() -> None:
     """W&B itself would raise later and on rank 0 alone, leaving the other ranks waiting."""
-    wandb = _wandb()
+    wandb = wandb_module()
     try:
         logged_in = wandb.login(verify=True, timeout=60)
     except wandb.Error as error:
@@ -32,12 +32,14 @@ def require_login() -> None:
     else:
         cause = ""
     if not logged_in:
-        raise UserError(f"Not logged in to W&B{cause}. Run `wandb login`, set WANDB_API_KEY, or pass logger.offline=true.")
+        raise UserError(
+            f"Not logged in to W&B{cause}. Run `wandb login`, set WANDB_API_KEY, or pass logger.offline=true."
+        )
 
 
 def create_logger(folder: Path, run_id: str, config: dict[str, Any], offline: bool, **naming: Any) -> WandbLogger:
     """The same `run_id` continues a run's curves."""
-    _wandb()
+    wandb_module()
     return WandbLogger(save_dir=folder, id=run_id, resume="allow", offline=offline, config=config, **naming)
 
 
@@ -50,7 +52,7 @@ class WandbMedia(pl.Callback):
     def on_validation_end(self, trainer: pl.Trainer, pl_module: Any) -> None:
         if trainer.sanity_checking or not trainer.is_global_zero:
             return
-        wandb, names = _wandb(), pl_module.labels.names
+        wandb, names = wandb_module(), pl_module.labels.names
         ious = [[name, *(scores["iou"][name] for scores in pl_module.scores.values())] for name in names]
         confusion = next(iter(pl_module.confusions.values())).double()
         shares = (confusion / confusion.sum(1, keepdim=True).clamp(min=1)).tolist()

@@ -12,6 +12,7 @@ from timm.models.pvt_v2 import PyramidVisionTransformerV2
 from torch import Tensor, nn
 
 from daformer_pl.errors import UserError, first_line
+from daformer_pl.models.lean_mit import make_lean
 from daformer_pl.models.norm import PooledBatchNorm
 from daformer_pl.tensors import resize
 
@@ -67,6 +68,7 @@ class MixTransformer(Encoder):
             drop_path_rate=drop_path,
             norm_layer=partial(nn.LayerNorm, eps=1e-6),
         )
+        make_lean(self.model)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         maps = self.model.patch_embed(images)

@@ -43,7 +43,10 @@ class ScaleFusion(nn.Module):
         """Half-overlapping detail windows over the whole image."""
         _, features, context, attention = self._context(encoder, decoder, images)
         rows, columns = (
-            [slice(start, min(start + self.detail, side)) for start in window_starts(side, self.detail, self.detail // 2)]
+            [
+                slice(start, min(start + self.detail, side))
+                for start in window_starts(side, self.detail, self.detail // 2)
+            ]
             for side in images.shape[-2:]
         )
         boxes = [(row, column) for row in rows for column in columns]

@@ -67,7 +67,7 @@ def segment(
 
     def window(row: slice, column: slice) -> Tensor:
         pixels = to_unit_range(images[:, row, column])
-        logits = network(pixels)
+        logits = network(resize(pixels, tuple(max(side, MIN_SIDE) for side in pixels.shape[-2:])))
         # As the authors do, go through the input's size on the way to any other.
         return logits if size == (height, width) else resize(logits, pixels.shape[-2:])
 

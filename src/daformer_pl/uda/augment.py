@@ -49,7 +49,9 @@ class Augmentation(Options):
 
 
 NO_AUGMENTATION = Augmentation(jitter=0, blur=0)
-PHOTOMETRIC_DISTORTION = Augmentation(jitter=1, each=0.5, brightness=32 / 255, gain=0.5, saturation=0.5, hue=0.1, blur=0)
+PHOTOMETRIC_DISTORTION = Augmentation(
+    jitter=1, each=0.5, brightness=32 / 255, gain=0.5, saturation=0.5, hue=0.1, blur=0
+)
 
 
 def scale_gain(images: Tensor, change: Tensor) -> Tensor:

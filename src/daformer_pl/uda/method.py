@@ -67,7 +67,9 @@ class Method(Options):
         return self.uses_feature_distance(labels) or self.distillation.weight > 0
 
     def passes(self, labels: LabelSet, reference: Frozen | None, pool_ranks: bool) -> dict[str, StudentPass]:
-        passes = {"source": StudentPass(partial(source_view, augment=self.source_augmentation), {"source": cross_entropy})}
+        passes = {
+            "source": StudentPass(partial(source_view, augment=self.source_augmentation), {"source": cross_entropy})
+        }
         if self.self_training:
             view = partial(mixed_view, augment=self.augmentation, class_mix=self.class_mix)
             passes["mixed"] = StudentPass(view, {"mixed": cross_entropy})

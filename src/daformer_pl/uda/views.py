@@ -42,4 +42,6 @@ def masked_view(inputs: Inputs, augment: Augmentation, block: int, ratio: float)
     _, mean_colour, target, pseudo = inputs
     assert target is not None and pseudo is not None
     images = augment(target.images)
-    return View(torch.where(mixing.block_mask(images, block, ratio), mean_colour, images), pseudo.labels, pseudo.weights)
+    return View(
+        torch.where(mixing.block_mask(images, block, ratio), mean_colour, images), pseudo.labels, pseudo.weights
+    )

@@ -11,7 +11,7 @@ from daformer_pl.models.decoders.blocks import ASPP, ConvBlock, Decoder, Layout
 from daformer_pl.models.decoders.daformer import DAFormerDecoder, PointwiseFusion
 from daformer_pl.models.decoders.deeplab import DeepLabV2, DeepLabV3Plus
 from daformer_pl.models.decoders.upernet import UperNet
-from daformer_pl.models.decoders.vit import WithPyramid, VFMDecoder
+from daformer_pl.models.decoders.vit import VFMDecoder, WithPyramid
 from daformer_pl.models.encoders import Encoder
 
 

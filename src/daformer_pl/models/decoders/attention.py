@@ -110,4 +110,8 @@ class DANet(nn.Module):
 
     def forward(self, features: list[Tensor]) -> list[Tensor]:
         position, channel = self.position(features[-1]), self.channel(features[-1])
-        return [self.classifier(position + channel), self.position.classifier(position), self.channel.classifier(channel)]
+        return [
+            self.classifier(position + channel),
+            self.position.classifier(position),
+            self.channel.classifier(channel),
+        ]

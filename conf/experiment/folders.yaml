@@ -1,0 +1,10 @@
+# @package _global_
+defaults:
+  - override /data: base
+  - override /encoder: dinov2_s
+  - override /decoder: vfm
+
+name: folders
+schedule: {steps: 4000, rate: 2.0e-5, decoder_factor: 30.0, warmup: 200}
+loss:
+  self_training: {momentum: 0.99}

@@ -1,0 +1,13 @@
+defaults: [command, _self_]
+
+checkpoint: ???
+output: ???
+size: null
+
+hydra:
+  help:
+    template: |
+      python -m daformer_pl.export checkpoint=FILE output=model.onnx [size=[HEIGHT,WIDTH]]
+      python -m daformer_pl.export checkpoint=FILE output=model.safetensors
+
+      An ONNX model takes any height and width unless `size` fixes them.

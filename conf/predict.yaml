@@ -1,0 +1,30 @@
+defaults: [command, _self_]
+
+checkpoint: ???
+input: ???
+output: ???
+overlays: true
+confidence: false
+flip: false
+scales: [1.0]
+tile: null
+overlap: null
+resize: null
+bands: null
+value_range: null
+batch_size: null
+device: auto
+precision: auto
+
+hydra:
+  help:
+    template: |
+      python -m daformer_pl.predict checkpoint=FILE input=PATH output=DIR [key=value …]
+
+      checkpoint   a run folder, a .ckpt or .safetensors file, or one of the authors' .pth files
+      input        an image, a video, a folder tree or a zip
+      output       gets masks/ and overlays/; confidence=true adds confidence/
+      flip, scales average over views, as in flip=true 'scales=[0.75,1,1.25]'
+      tile, overlap, resize, bands, value_range: null keeps those of training
+
+      $CONFIG

@@ -1,0 +1,5 @@
+# @package _global_
+# DAFormer's: α = 0.999 and FD, with the data's own RCS and Crop PL settings.
+loss:
+  self_training: {momentum: 0.999}
+  feature_distance: {weight: 0.005}

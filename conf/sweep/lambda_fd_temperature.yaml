@@ -1,0 +1,11 @@
+# @package _global_
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      loss.feature_distance.weight: 0,0.005,0.02
+      data.rcs.temperature: 0.01,0.1,1
+      seed: 0,1,2
+
+sweep:
+  name: lambda_fd_temperature

@@ -1,0 +1,82 @@
+"""The `check` command: all that can be known about the data without training."""
+
+from typing import Any
+
+import numpy as np
+
+from daformer_pl.app.settings import Settings
+from daformer_pl.batch import TRUSTED
+from daformer_pl.data.streams import SourceStream, TargetStream
+from daformer_pl.data.survey import Survey
+from daformer_pl.errors import UserError
+from daformer_pl.labels import LabelSet
+from daformer_pl.pictures import colourise, displayable, overlay, save_picture, sheet
+from daformer_pl.reporting.tables import Table
+
+SHEET_ROWS, CROPS_PER_ROW = 6, 2
+
+
+def check(config: dict[str, Any]) -> None:
+    settings = Settings.parse(config)
+    assert settings.run_dir is not None
+    data = settings.datamodule()
+    data.survey = survey = data.take_survey(thorough=True)
+    _sets_table(survey).print()
+    if settings.regime.adapt and settings.loss.self_training and not data.sets[1]:
+        survey.problems.append("There are no target images. Set data.target.images=DIR, or regime=source_only.")
+    for problem in survey.problems:
+        print(f"- {problem}")
+    if survey.problems:
+        raise UserError(f"Found {len(survey.problems)} problem(s), listed above.")
+
+    source, target = data.streams()
+    _classes_table(survey, source, data.labels).print()
+    value_range = data.preprocessing.value_range
+    scaling = ", ".join(f"{low:g} to {high:g}" for low, high in dict.fromkeys(value_range)) if value_range else "8-bit"
+    print(f"Crops: {data.crop}×{data.crop}, {data.preprocessing.bands} bands. Value range: {scaling}.")
+    path = settings.run_dir / "check.jpg"
+    save_picture(path, _contact_sheet(source, target, data.labels))
+    print(f"No problems. The first training crops are in {path}.")
+
+
+def _sets_table(survey: Survey) -> Table:
+    rows = []
+    for role in ("source", "target", "validation"):
+        for inventory in getattr(survey, role):
+            sizes = sorted({(record.width, record.height) for record in inventory.records}, key=np.prod)
+            span = " to ".join(dict.fromkeys(f"{width}×{height}" for width, height in (sizes[0], sizes[-1])))
+            rows.append([inventory.image_set.title, role, str(len(inventory)), span])
+    return Table("Sets", ["set", "role", "sound images", "sizes"], rows)
+
+
+def _classes_table(survey: Survey, source: SourceStream, labels: LabelSet) -> Table:
+    pixels = survey.class_pixels
+    images = np.sum([(inventory.class_pixels > 0).sum(0) for inventory in survey.source], axis=0)
+    drawn = [share * each.probabilities for share, each in zip(source.shares, source.samplers, strict=True) if each]
+    chances = [f"{chance:.2%}" for chance in np.sum(drawn, axis=0)] if drawn else ["off"] * len(labels)
+    rows = [
+        [name, str(index), f"{pixels[index] / pixels.sum():.3%}", str(images[index]), chances[index]]
+        for index, name in enumerate(labels.names)
+    ]
+    uniform = next((sampler.options.uniform_share for sampler in source.samplers if sampler), 1)
+    return Table(
+        f"Source classes ({uniform:.0%} of the draws take any image)",
+        ["class", "id", "pixel share", "images", "RCS probability"],
+        rows,
+    )
+
+
+def _contact_sheet(source: SourceStream, target: TargetStream | None, labels: LabelSet) -> np.ndarray:
+    rows: list[list[tuple[str, np.ndarray]]] = [[] for _ in range(SHEET_ROWS)]
+    for index in range(SHEET_ROWS * CROPS_PER_ROW):
+        image, mask, _ = source.sample(index)
+        row = rows[index // CROPS_PER_ROW]
+        row += [
+            ("source", displayable(image)),
+            ("label", colourise(mask, labels)),
+            ("both", overlay(image, mask, labels)),
+        ]
+        if target:
+            image, _, regions = target.sample(index)
+            row.append(("target", displayable(image) >> (regions != TRUSTED)[..., None]))
+    return sheet(rows, cell_width=192)

@@ -1,0 +1,103 @@
+"""The `evaluate` command."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from daformer_pl.app.data_settings import DataSettings
+from daformer_pl.app.results import print_scores, save_scores
+from daformer_pl.app.settings import TrainerSettings
+from daformer_pl.app.trainer import build_trainer, device_type
+from daformer_pl.errors import UserError
+from daformer_pl.inference.checkpoint import Card, TrainedModel, load_model
+from daformer_pl.inference.predictor import Predictor
+from daformer_pl.inference.submission import write_submission
+from daformer_pl.labels import LabelSet
+from daformer_pl.lightning.datamodule import DomainDataModule
+from daformer_pl.lightning.module import DAFormerModule
+from daformer_pl.lightning.pictures import Pictures
+from daformer_pl.lightning.progress import StepProgress
+from daformer_pl.options import Options, UserPath
+from daformer_pl.run_folder import RunFolder
+from daformer_pl.runtime import tune_allocator
+from daformer_pl.uda.method import Method
+
+log = logging.getLogger(__name__)
+
+
+class EvaluateSettings(Options):
+    checkpoint: UserPath
+    output: UserPath
+    submission: bool
+    trainer: TrainerSettings
+
+
+def _data_settings(config: dict[str, Any], given_keys: list[str], card: Card) -> DataSettings:
+    """Unless the command chooses other data, its `data.…` overrides apply on top of the checkpoint's own."""
+    if card.data is None or {"experiment", "data", "file"} & set(given_keys):
+        return DataSettings.parse(config["data"], "data")
+    data = OmegaConf.create({"data": config["data"] | card.data})
+    if {"data.val.images", "data.val.dataset"} & set(given_keys):
+        data.data.val = config["data"]["val"]
+    given = OmegaConf.create(config)
+    for key in given_keys:
+        if key.startswith("data."):
+            OmegaConf.update(data, key, OmegaConf.select(given, key), merge=False)
+    return DataSettings.parse(OmegaConf.to_container(data.data), "data")
+
+
+def _labels(data: DataSettings, card: Card) -> LabelSet:
+    """The config's, which may average fewer classes, as SYNTHIA's do."""
+    labels = card.labels if data.classes is None else data.labels()
+    unnamed = all(name.isdigit() for name in card.labels.names) and len(labels) == len(card.labels)
+    if labels.names != card.labels.names and not unnamed:
+        raise UserError(f"data.classes differ from the checkpoint's: {', '.join(card.labels.names)}. Leave them out.")
+    return labels
+
+
+def evaluate(config: dict[str, Any], given_keys: list[str]) -> None:
+    settings = EvaluateSettings.parse({key: config[key] for key in EvaluateSettings.model_fields})
+    if RunFolder(settings.output).record():
+        raise UserError(f"{settings.output} is a training run, whose metrics would be lost. Choose another output.")
+    model = load_model(settings.checkpoint)
+    data = _data_settings(config, given_keys, model.card)
+    if model.card.architecture.detail and model.card.data is None and "data.scale" not in given_keys:
+        data = data.model_copy(update={"scale": 2.0})  # HRDA sees the public sets at twice the usual size
+    tune_allocator()
+    if settings.submission:
+        _submit(settings, model, data)
+    else:
+        _score(settings, model, data)
+
+
+def _score(settings: EvaluateSettings, model: TrainedModel, data: DataSettings) -> None:
+    labels, validation = _labels(data, model.card), data.sets("val")
+    source = [] if validation else data.sets("source")  # its held-out part is scored, as in training
+    if not validation and not source:
+        raise UserError("Name what to score: data.val.images=DIR data.val.masks=DIR, or data.val.dataset=NAME.")
+    preprocessing = data.preprocessing(model.card.preprocessing)
+    datamodule = DomainDataModule(
+        labels, source, (), validation, preprocessing=preprocessing, workers=data.workers, cache_gb=0
+    )
+    if not datamodule.validation_names:
+        raise UserError("The source is too small to hold a part out. Pass data.val.images=DIR data.val.masks=DIR.")
+    module = DAFormerModule(model.network, labels, datamodule.preprocessing, Method.supervised())
+    callbacks = [StepProgress(), Pictures(settings.output / "pictures", every=1)]
+    trainer = build_trainer(settings.trainer, callbacks=callbacks, logger=False, enable_checkpointing=False)
+    trainer.validate(module, datamodule, verbose=False)
+    if trainer.is_global_zero:
+        print_scores(save_scores(RunFolder(settings.output).metrics_file, module, datamodule, model.card.step))
+
+
+def _submit(settings: EvaluateSettings, model: TrainedModel, data: DataSettings) -> None:
+    if not (sets := data.sets("val")):
+        raise UserError("Name the test server with data.val.dataset=cityscapes, acdc or dark_zurich.")
+    for image_set in sets:
+        test_set = image_set.model_copy(update={"split": "test"})
+        preprocessing = data.preprocessing(model.card.preprocessing).changed(resize=test_set.box)
+        network = model.network.to(device_type(settings.trainer)).eval()
+        predictor = Predictor(network, _labels(data, model.card), preprocessing, settings.trainer.precision)
+        path: Path = settings.output / f"{test_set.dataset}_test.zip"
+        log.info("Wrote %d images to %s.", write_submission(predictor, test_set, path), path)

@@ -1,0 +1,79 @@
+"""Predicting a stream of images in batches, while the next ones are being decoded."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from daformer_pl.data.decoding import image_pixels, read_raster
+from daformer_pl.data.storage import File
+from daformer_pl.errors import UserError
+from daformer_pl.inference.predictor import Predictor, Result
+from daformer_pl.preprocessing import fit
+
+BATCH_PIXELS = 1 << 22  # a batch closes early at this size
+THREADS = 2
+
+T, R = TypeVar("T"), TypeVar("R")
+
+
+class Frame(NamedTuple):
+    """`pixels` is conformed and at native size; `key` is whatever the caller knows it by."""
+
+    key: Any
+    pixels: np.ndarray
+    georeference: tuple[Any, ...] = ()
+
+
+def in_background(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Like `map`, in threads, and never more than a few items ahead."""
+    with ThreadPoolExecutor(THREADS) as pool:
+        pending: deque[Future[R]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > THREADS:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def read_frames(predictor: Predictor, files: dict[str, File], failed: Callable[[UserError], None]) -> Iterator[Frame]:
+    def read(name: str) -> Frame | UserError:
+        try:
+            raster = read_raster(files[name])
+            return Frame(
+                name, predictor.preprocessing.conform(image_pixels(raster), str(files[name])), raster.georeference
+            )
+        except UserError as error:
+            return error
+
+    for frame in in_background(read, files):
+        if isinstance(frame, UserError):
+            failed(frame)
+        else:
+            yield frame
+
+
+def _batches(frames: Iterable[Frame], batch_size: int) -> Iterator[list[Frame]]:
+    batch: list[Frame] = []
+    for frame in frames:
+        if batch and frame.pixels.shape != batch[0].pixels.shape:
+            yield batch
+            batch = []
+        batch.append(frame)
+        if len(batch) == batch_size or len(batch) * frame.pixels[..., 0].size >= BATCH_PIXELS:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+def predict_frames(
+    predictor: Predictor, frames: Iterable[Frame], batch_size: int | None, confidence: bool
+) -> Iterator[tuple[Frame, Result]]:
+    """A CPU gains nothing from batches, so `batch_size` defaults to 1 there, and to 8 elsewhere."""
+    for batch in _batches(frames, batch_size or (1 if predictor.network.mean.is_cpu else 8)):
+        images = [fit(frame.pixels, predictor.preprocessing.resize) for frame in batch]
+        yield from zip(batch, predictor.predict_prepared(images, batch[0].pixels.shape[:2], confidence), strict=True)

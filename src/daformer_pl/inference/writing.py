@@ -1,0 +1,133 @@
+"""Predictions for files, folder trees and videos, written as masks and overlays."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from tqdm import tqdm
+
+from daformer_pl.data.decoding import IMAGE_SUFFIXES, is_image
+from daformer_pl.data.storage import File, list_files
+from daformer_pl.errors import UserError, first_line, import_extra
+from daformer_pl.files import atomic_write, write_json
+from daformer_pl.inference.batching import Frame, in_background, predict_frames, read_frames
+from daformer_pl.inference.predictor import Predictor, Result
+from daformer_pl.pictures import overlay, save_picture
+
+log = logging.getLogger(__name__)
+
+VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpeg")
+SUBFOLDERS = "masks", "overlays", "confidence"
+CLASSES_FILE = "classes.json"
+
+
+def _output_names(names: list[str]) -> dict[str, str]:
+    """Without the suffix, unless that would give two inputs (a.jpg, a.png) one output."""
+    stems = {name: name.rpartition(".")[0] for name in names}
+    while True:
+        counts = Counter(stem.casefold() for stem in stems.values())
+        clashing = [name for name, stem in stems.items() if counts[stem.casefold()] > 1 and stem != name]
+        if not clashing:
+            return stems
+        stems.update({name: name for name in clashing})
+
+
+@dataclass
+class PredictionWriter:
+    predictor: Predictor
+    output: Path
+    overlays: bool = True
+    confidence: bool = False
+    batch_size: int | None = None
+    failures: list[str] = field(default_factory=list)
+
+    def run(self, location: Path) -> int:
+        """Returns the number of inputs. Those that could not be read end up in `failures`."""
+        files = self._inputs(location)
+        self.names = _output_names(list(files))
+        labels = self.predictor.labels
+        classes = [
+            {"id": index, "name": name, "colour": labels.palette[index]} for index, name in enumerate(labels.names)
+        ]
+        write_json(self.output / CLASSES_FILE, classes)
+
+        images = {name: file for name, file in files.items() if is_image(name)}
+        results = self._predicted(read_frames(self.predictor, images, self._fail))
+        for _ in tqdm(in_background(self._save_image, results), total=len(images), unit="image", disable=not images):
+            pass
+        for name in sorted(files.keys() - images.keys()):
+            self._predict_video(files[name], self.names[name])
+        return len(files)
+
+    def _inputs(self, location: Path) -> dict[str, File]:
+        ours = [self.output / name for name in SUBFOLDERS]
+        if any(location.resolve().is_relative_to(path.resolve()) for path in ours):
+            raise UserError(f"The results would overwrite the input {location}. Choose another output.")
+        if not (self.output / CLASSES_FILE).exists() and (taken := next(filter(Path.exists, ours), None)):
+            raise UserError(
+                f"{taken} exists and holds no earlier predictions; it may be labels. Choose another output."
+            )
+        earlier = tuple(os.path.abspath(path) + os.sep for path in ours)
+        files = {
+            name: file
+            for name, file in list_files(location).items()
+            if name.lower().endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES) and not file.path.startswith(earlier)
+        }
+        if not files:
+            raise UserError(
+                f"{location} has no images or videos. These are read: {' '.join(IMAGE_SUFFIXES + VIDEO_SUFFIXES)}."
+            )
+        return files
+
+    def _fail(self, error: UserError) -> None:
+        self.failures.append(str(error))
+        log.error("%s", error)
+
+    def _predicted(self, frames: Iterator[Frame]) -> Iterator[tuple[Frame, Result]]:
+        return predict_frames(self.predictor, frames, self.batch_size, self.confidence)
+
+    def _save_maps(self, name: str, result: Result, georeference: tuple[Any, ...] = ()) -> None:
+        maps = {"masks": result.mask}
+        if result.confidence is not None:
+            maps["confidence"] = (result.confidence * 255).round().astype(np.uint8)
+        for subfolder, values in maps.items():
+            save_picture(self.output / subfolder / f"{name}.png", values)
+            if georeference:
+                with atomic_write(self.output / subfolder / f"{name}.tif", durable=False) as file:
+                    tifffile.imwrite(file, values, compression="zlib", extratags=georeference)
+
+    def _save_image(self, predicted: tuple[Frame, Result]) -> None:
+        frame, result = predicted
+        name = self.names[frame.key]
+        self._save_maps(name, result, frame.georeference)
+        if self.overlays:
+            save_picture(
+                self.output / "overlays" / f"{name}.jpg", overlay(frame.pixels, result.mask, self.predictor.labels)
+            )
+
+    def _predict_video(self, file: File, name: str) -> None:
+        """One mask per frame, and the overlays as a video."""
+        try:
+            av = import_extra("av", "video")
+            from daformer_pl.inference.video import VideoReader, video_writer
+
+            try:
+                with file.open() as stream, VideoReader(stream) as video:
+                    conform = self.predictor.preprocessing.conform
+                    frames = (Frame(time, conform(pixels, str(file))) for time, pixels in video)
+                    results = tqdm(self._predicted(frames), name, video.length, unit="frame")
+                    with video_writer(self.output / "overlays" / f"{name}.mp4", video) as write:
+                        for index, (frame, result) in enumerate(results):
+                            self._save_maps(f"{name}/{index:06}", result)
+                            if self.overlays:
+                                write(overlay(frame.pixels, result.mask, self.predictor.labels), frame.key)
+            except (av.FFmpegError, IndexError) as error:
+                raise UserError(f"{file} cannot be read as a video ({first_line(error)}).") from error
+        except UserError as error:
+            self._fail(error)
