@@ -22,14 +22,12 @@ def check(config: dict[str, Any]) -> None:
     data = settings.datamodule()
     data.survey = survey = data.take_survey(thorough=True)
     _sets_table(survey).print()
-    if settings.regime.adapt and settings.loss.self_training and not data.sets[1]:
-        survey.problems.append("There are no target images. Set data.target.images=DIR, or regime=source_only.")
     for problem in survey.problems:
         print(f"- {problem}")
     if survey.problems:
         raise UserError(f"Found {len(survey.problems)} problem(s), listed above.")
 
-    source, target = data.streams()
+    source, target = data.streams_for(settings.method)
     _classes_table(survey, source, data.labels).print()
     value_range = data.preprocessing.value_range
     scaling = ", ".join(f"{low:g} to {high:g}" for low, high in dict.fromkeys(value_range)) if value_range else "8-bit"

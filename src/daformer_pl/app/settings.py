@@ -91,6 +91,10 @@ class Settings(Options):
     trainer: TrainerSettings
     logger: LoggerSettings
 
+    @property
+    def method(self) -> Method:
+        return self.loss if self.regime.adapt else Method.supervised()
+
     def datamodule(self, preprocessing: Preprocessing | None = None) -> DomainDataModule:
         return self.data.datamodule(self.seed, self.regime.adapt, self.regime.train_on, preprocessing)
 
@@ -115,7 +119,7 @@ class Settings(Options):
                 detail=self.hrda.detail,
             )
             network = build_segmentor(architecture, self.encoder.weights)
-        method = self.loss if self.regime.adapt else Method.supervised()
+        method = self.method
         if method.feature_distance.weight and not method.uses_feature_distance(labels):
             log.info("Feature distance is off, since data.things names no class.")
         return DAFormerModule(

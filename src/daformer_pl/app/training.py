@@ -69,6 +69,7 @@ def _fit(settings: Settings, config: dict[str, Any], folder: RunFolder, stack: E
         benchmark=device_type(settings.trainer) == "cuda",
     )
     data = settings.datamodule(card.preprocessing if card else None)
+    data.streams_for(settings.method)  # faults of the data come before any download
     module = settings.module(data, card.architecture if card else None)
     module.data_config = config["data"]
 

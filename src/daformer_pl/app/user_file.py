@@ -8,10 +8,15 @@ from omegaconf.errors import OmegaConfBaseException
 from daformer_pl.errors import UserError, first_line
 
 
+def _register(settings: dict[str, object]) -> None:
+    ConfigStore.instance().store("settings", settings, group="user", package="_global_")
+
+
 def load_user_file(arguments: list[str], config_folder: Path) -> list[str]:
     """Hand the file's settings to Hydra, and return its choices (`experiment: folders`) as overrides."""
     given = {key: value for key, _, value in (argument.partition("=") for argument in arguments)}
     if given.get("file", "null") == "null":
+        _register({})
         return []
     # Hydra's reader misses a file's header after a byte-order mark, and its YAML 1.1 turns the class `no` into False.
     from ruamel.yaml import YAML, YAMLError
@@ -26,7 +31,7 @@ def load_user_file(arguments: list[str], config_folder: Path) -> list[str]:
     groups = [key for key, value in settings.items() if isinstance(value, str) and (config_folder / str(key)).is_dir()]
     choices = {group: settings.pop(group) for group in groups}
     try:
-        ConfigStore.instance().store("settings", settings, group="user", package="_global_")
+        _register(settings)
     except OmegaConfBaseException as error:
         raise UserError(f"{path}: {error.full_key}: {first_line(error)}. Put quotes round it.") from error
     return [f"{group}={choice}" for group, choice in choices.items() if group not in given]

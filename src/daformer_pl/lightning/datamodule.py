@@ -26,6 +26,7 @@ from daformer_pl.errors import UserError
 from daformer_pl.labels import LabelSet
 from daformer_pl.preprocessing import Preprocessing
 from daformer_pl.signals import STOP_SIGNALS
+from daformer_pl.uda.method import Method
 
 EXAMPLES = 4
 
@@ -104,20 +105,26 @@ class DomainDataModule(pl.LightningDataModule):
         source = SourceStream(self._readers(self.survey.source), *settings, self.rcs, self.max_class_share)
         return source, TargetStream(self._readers(self.survey.target), *settings) if self.survey.target else None
 
+    def streams_for(self, method: Method) -> tuple[SourceStream, TargetStream | None]:
+        """Those that `method` uses. Raises if they cannot serve it."""
+        source, target = self.streams()
+        if method.self_training is None:
+            return source, None
+        if target is None:
+            raise UserError("Adaptation needs target images. Set data.target.images=DIR, or regime=source_only.")
+        if sum(method.self_training.ignored_rows) >= self.crop:
+            raise UserError(f"data.ignored_rows cover the whole {self.crop}-pixel crop. Lower them, or set [0,0].")
+        return source, target
+
     def prepare_data(self) -> None:
         self.cache.make_room()
 
     def train_dataloader(self) -> DataLoader:
         assert self.trainer is not None
         module: Any = self.trainer.lightning_module
-        source, target = self.streams()
-        if self_training := module.method.self_training:
-            if target is None:
-                raise UserError("Adaptation needs target images. Set data.target.images=DIR, or regime=source_only.")
-            if sum(self_training.ignored_rows) >= self.crop:
-                raise UserError(f"data.ignored_rows cover the whole {self.crop}-pixel crop. Lower them, or set [0,0].")
+        source, target = self.streams_for(module.method)
         shape = module.schedule.accumulate, self.trainer.world_size, self.batch_size
-        make = partial(_batches_of_step, source, target if self_training else None, shape, self.trainer.global_rank)
+        make = partial(_batches_of_step, source, target, shape, self.trainer.global_rank)
         return self._loader(make, _StepsFromNow(self.trainer))
 
     def val_dataloader(self) -> Any:

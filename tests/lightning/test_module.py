@@ -1,0 +1,148 @@
+import numpy as np
+import pytest
+import pytorch_lightning as pl
+import torch
+from helpers import make_folders, quiet_trainer, tiny_data, tiny_module
+from timm.layers import DropPath
+from torch import nn
+
+from daformer_pl import Method, Predictor, UserError
+from daformer_pl.lightning.health import vanishing
+from daformer_pl.uda.augment import NO_AUGMENTATION
+
+GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+PRECISIONS = [("cpu", "bf16-mixed"), *(pytest.param("cuda", name, marks=GPU) for name in ("bf16-mixed", "16-mixed"))]
+
+
+class Hooks(pl.Callback):
+    def __init__(self, **hooks):
+        self.__dict__.update(hooks)
+
+
+def fp16_on_cpu():
+    return pl.plugins.MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", init_scale=256))
+
+
+def test_modes_survive_validation_and_a_users_train_call(folders):
+    steps = []
+
+    def check(trainer, module, *_):
+        steps.append(trainer.global_step)
+        assert all(each.training for each in module.network.modules())
+        assert not any(each.training for each in module.reference.modules())
+        for each in module.labeller.teacher.modules():
+            assert each.training == isinstance(each, nn.BatchNorm2d)
+
+    data = tiny_data(folders)
+    module = tiny_module(data, architecture={"drop_path": 0.2}).train()
+    assert any(isinstance(each, DropPath) for each in module.labeller.modules())
+    quiet_trainer(val_check_interval=1, num_sanity_val_steps=1, callbacks=[Hooks(on_train_batch_start=check)]).fit(
+        module.eval(), data
+    )
+    assert steps == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("device", "precision"), [*PRECISIONS, ("cpu", "fp16")])
+def test_the_teacher_moves_at_0_999_in_16_bits(folders, device, precision):
+    data = tiny_data(folders)
+    module = tiny_module(data)
+    settings = {"plugins": [fp16_on_cpu()]} if precision == "fp16" else {"precision": precision}
+    quiet_trainer(accelerator=device, devices=1, **settings).fit(module, data)
+    student, teacher = (
+        module.network.decoder.classifier.weight,
+        module.labeller.teacher.network.decoder.classifier.weight,
+    )
+    before = teacher.clone()
+    module.labeller.teacher.follow(module.network, step=30_000)
+    assert teacher.dtype == torch.float32
+    assert (teacher - before).norm() / (student.detach() - before).norm() == pytest.approx(0.001, rel=0.02)
+
+
+@pytest.mark.parametrize(("device", "precision"), [*PRECISIONS, ("cpu", "32-true")])
+def test_constant_images_and_ignored_masks_give_finite_losses(tmp_path, device, precision):
+    masks = iter([np.full((64, 80), 255, np.uint8)] * 4)
+    root = make_folders(tmp_path / "d", np.zeros_like, lambda mask: next(masks, mask // 2 * 2))
+    losses = []
+    record = Hooks(on_train_batch_end=lambda trainer, module, outputs, *_: losses.append(outputs["losses"]))
+    data = tiny_data(root, rcs=None, batch_size=1)
+    quiet_trainer(accelerator=device, devices=1, precision=precision, callbacks=[record]).fit(
+        tiny_module(data, steps=6), data
+    )
+    assert all(loss.isfinite() for step in losses for loss in step.values())
+    assert min(step["source"] for step in losses) == max(step["feature_distance"] for step in losses) == 0
+
+
+def first_gradient(folders, batch_size, plugins=(), **schedule):
+    found = []
+    data = tiny_data(folders, batch_size=batch_size)
+    method = Method(self_training=None, source_augmentation=NO_AUGMENTATION, feature_distance={"weight": 0})
+    module = tiny_module(data, method, {"encoder": "test_convnext", "decoder": "deeplabv2"}, steps=1, **schedule)
+
+    def record(trainer, module):
+        trainer.optimizers[0].register_step_post_hook(
+            lambda *_: found.append(torch.cat([each.grad.flatten() for each in module.network.parameters()]))
+        )
+
+    quiet_trainer(callbacks=[Hooks(on_train_start=record)], plugins=list(plugins)).fit(module, data)
+    return found[0]
+
+
+def test_accumulated_batches_give_the_gradient_of_one_large_batch(folders):
+    torch.testing.assert_close(first_gradient(folders, 2, accumulate=2), first_gradient(folders, 4))
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+def test_clipping_bounds_the_unscaled_gradient(folders, scaled):
+    assert first_gradient(folders, 2, [fp16_on_cpu()] * scaled, clip=0.01).norm() == pytest.approx(0.01, rel=1e-3)
+
+
+def test_a_users_own_checkpoint_is_enough_to_predict(folders):
+    data, trainer = tiny_data(folders), quiet_trainer()
+    module = tiny_module(data)
+    trainer.fit(module, data)
+    trainer.save_checkpoint("own.ckpt")
+    assert trainer.callback_metrics["val/miou"] == pytest.approx(next(iter(module.scores.values()))["miou"])
+    assert Predictor.load("own.ckpt")(folders / "target/images/0.png").shape == (64, 80)
+
+
+def test_a_non_finite_loss_names_its_step_and_term(folders):
+    data = tiny_data(folders)
+    module = tiny_module(data, steps=5)
+    module.passes["mixed"].terms["extra"] = lambda *_: torch.tensor(torch.nan if module.global_step == 2 else 0.0)
+    with pytest.raises(UserError, match="The extra loss became NaN or infinite at step 3"):
+        quiet_trainer().fit(module, data)
+
+
+@GPU
+def test_the_step_never_waits_for_the_gpu(folders):
+    data = tiny_data(folders)
+    module = tiny_module(data, steps=4)
+    hooks = Hooks(
+        on_train_batch_start=lambda trainer, *_: torch.cuda.set_sync_debug_mode(2 * (trainer.global_step == 2)),
+        on_train_batch_end=lambda *_: torch.cuda.set_sync_debug_mode(0),
+    )
+    quiet_trainer(accelerator="cuda", devices=1, precision="bf16-mixed", callbacks=[hooks]).fit(module, data)
+    assert module.global_step == 4
+
+
+def test_only_a_lasting_fall_counts_as_vanishing():
+    shares = {
+        "steady": [0.2, 0.2, 0.2, 0.21, 0.19, 0.2, 0.2],
+        "an untrained teacher's guess": [0.3, 0.2, 0.01, 0.01, 0.01, 0.01, 0.01],
+        "one odd window": [0.1, 0.1, 0.1, 0.9, 0.1, 0.1, 0.01],
+        "absent": [0] * 7,
+        "lost": [0.02, 0.02, 0.02, 0.02, 0.01, 0.004, 0.001],
+    }
+    assert vanishing(np.array(list(shares.values())).T)[0].tolist() == [False, False, False, False, True]
+
+
+def test_a_collapse_shows_without_target_labels(folders, caplog, monkeypatch):
+    monkeypatch.setattr("daformer_pl.lightning.health.SHORTEST_WINDOW", 2)
+
+    def set_teachers_favourite(trainer, module, *_):
+        module.network.decoder.classifier.bias.data = 1e4 * torch.eye(3)[int(trainer.global_step < 10)]
+
+    data = tiny_data(folders)
+    module = tiny_module(data, Method(self_training={"momentum": 0}), steps=16)
+    quiet_trainer(callbacks=[Hooks(on_train_batch_start=set_teachers_favourite)]).fit(module, data)
+    assert caplog.text.count("is vanishing") == caplog.text.count("'box' is vanishing") == 1

@@ -1,0 +1,154 @@
+import logging
+import os
+import re
+
+import huggingface_hub
+import pytest
+import safetensors.torch
+import timm
+import torch
+from helpers import authors_tensors
+
+from daformer_pl import Architecture, UserError, build_segmentor
+from daformer_pl.inference.checkpoint import load_model, save_slim
+from daformer_pl.labels import CITYSCAPES
+from daformer_pl.models.authors import import_segmentor
+from daformer_pl.models.weights import MIT_REVISIONS, under
+
+B0 = Architecture(encoder="mit_b0")
+
+
+@pytest.fixture(scope="module")
+def original():
+    return under(authors_tensors("mit_b0+daformer"), "backbone.") | {"head.weight": torch.zeros(1000, 256)}
+
+
+def staged(tensors, embed, block, norm):
+    patterns = {"patch_embed": embed, "block": block, "norm": norm}
+    for key, tensor in tensors.items():
+        if match := re.match(r"(patch_embed|block|norm)(\d)\.(.*)", key):
+            yield patterns[match[1]].format(int(match[2]) - 1), match[3], tensor
+
+
+def as_transformers(tensors):
+    names = {
+        "attn.q.": "attention.self.query.",
+        "attn.sr.": "attention.self.sr.",
+        "attn.norm.": "attention.self.layer_norm.",
+        "attn.proj.": "attention.output.dense.",
+        ".norm1.": ".layer_norm_1.",
+        ".norm2.": ".layer_norm_2.",
+        "mlp.fc": "mlp.dense",
+    }
+    result = {"classifier.weight": torch.zeros(1000, 256)}
+    for stage, rest, tensor in staged(tensors, "patch_embeddings.{}", "block.{}", "layer_norm.{}"):
+        key = f"segformer.encoder.{stage}.{re.sub('^norm', 'layer_norm', rest)}"
+        for old, new in names.items():
+            key = key.replace(old, new)
+        if "attn.kv" in key:
+            for part, half in zip(("key", "value"), tensor.chunk(2), strict=True):
+                result[key.replace("attn.kv", f"attention.self.{part}")] = half
+        else:
+            result[key] = tensor
+    return result
+
+
+def as_mmsegmentation(tensors):
+    names = {"attn.proj": "attn.attn.out_proj", "mlp.fc1": "ffn.layers.0", "mlp.fc2": "ffn.layers.4"}
+    result = {}
+    for stage, rest, tensor in staged(tensors, "layers.{}.0", "layers.{}.1", "layers.{}.2"):
+        key = f"{stage}.{re.sub('^proj', 'projection', rest)}".replace("mlp.dwconv.dwconv", "ffn.layers.1")
+        for old, new in names.items():
+            key = key.replace(old, new)
+        result[key] = tensor[..., None, None] if "ffn" in key and tensor.ndim == 2 else tensor
+    for key in [key for key in result if ".attn.q." in key]:
+        joint = torch.cat([result.pop(key), result.pop(key.replace(".q.", ".kv."))])
+        result[key.replace(".q.", ".attn.in_proj_")] = joint
+    return {"state_dict": result}
+
+
+@pytest.mark.parametrize("naming", [dict, as_transformers, as_mmsegmentation])
+def test_every_naming_gives_the_same_features(original, naming, caplog):
+    torch.save(naming(original), "weights.bin")
+    with caplog.at_level(logging.INFO, "daformer_pl"):
+        encoder = build_segmentor(B0, "weights.bin").encoder.eval()
+    assert f"Loaded {len(original) - 1} tensors" in caplog.text
+    expected, images = (
+        import_segmentor(authors_tensors("mit_b0+daformer"), "").encoder.eval(),
+        torch.randn(1, 3, 64, 64),
+    )
+    torch.testing.assert_close(encoder(images), expected(images), rtol=0, atol=0)
+
+
+def test_mit_downloads_at_its_pinned_revision(original, monkeypatch):
+    safetensors.torch.save_file(original, "model.safetensors")
+    hub = {("smp-hub/mit_b0.imagenet", "model.safetensors", MIT_REVISIONS["mit_b0"]): "model.safetensors"}
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda repo, file, revision: hub[repo, file, revision])
+    assert torch.equal(build_segmentor(B0).encoder.model.stages[3].norm.weight, original["norm4.weight"])
+
+
+@pytest.mark.parametrize("encoder", ["mit_b0", "test_resnet"])
+def test_without_network_or_cache_there_is_no_silent_random_start(encoder, monkeypatch, tmp_path):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(UserError, match=r"encoder\.weights=FILE"):
+        build_segmentor(Architecture(encoder=encoder))
+
+
+@pytest.mark.parametrize(
+    ("saved", "built", "cause"), [(2, 5, "missing: stages.1"), (2, 1, "not in the"), (0, 1, "is \\(32")]
+)
+def test_weights_of_another_size_are_refused(saved, built, cause):
+    torch.save(under(authors_tensors(f"mit_b{saved}+daformer"), "backbone."), "weights.pth")
+    with pytest.raises(UserError, match=f"(?s)weights.pth does not fit.*{cause.replace('stages.1', 'stages')}"):
+        build_segmentor(Architecture(encoder=f"mit_b{built}"), "weights.pth")
+
+
+@pytest.mark.parametrize("encoder", ["mit_b0", "test_resnet"])
+def test_foreign_keys_and_truncated_files_are_refused(encoder):
+    torch.save({"something.weight": torch.zeros(999)}, "weights.pth")
+    with pytest.raises(UserError, match="does not fit"):
+        build_segmentor(Architecture(encoder=encoder), "weights.pth")
+    os.truncate("weights.pth", 2000)
+    with pytest.raises(UserError, match=r"weights\.pth is truncated"):
+        build_segmentor(Architecture(encoder=encoder), "weights.pth")
+
+
+def test_a_timm_classifier_file_loads_for_any_number_of_bands():
+    classifier = timm.create_model("test_convnext")
+    torch.save(classifier.state_dict(), "weights.pth")
+    encoder = build_segmentor(Architecture(encoder="test_convnext", bands=5), "weights.pth").encoder
+    assert torch.equal(encoder.model.stages_3.blocks[0].conv_dw.weight, classifier.stages[3].blocks[0].conv_dw.weight)
+    assert len(encoder(torch.rand(1, 5, 64, 64))) == 4
+
+
+def test_a_checkpoint_cannot_run_code(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save({"meta": Payload(), "state_dict": {}}, "model.pth")
+    with pytest.raises(UserError, match="would run code"):
+        load_model("model.pth")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [({"encoder": "hf-hub:some/test_resnet"}, "Unknown encoder"), (None, "newer")]
+)
+def test_a_card_cannot_name_a_repository_or_come_from_the_future(trained, tmp_path, change, message):
+    model = load_model(trained)
+    update = {"architecture": model.card.architecture.model_copy(update=change)} if change else {"format_version": 99}
+    save_slim(model._replace(card=model.card.model_copy(update=update)), tmp_path / "model.safetensors")
+    with pytest.raises(UserError, match=message):
+        load_model("model.safetensors")
+
+
+def test_the_student_is_taken_from_the_authors_training_checkpoint():
+    parts = {part: authors_tensors("mit_b0+daformer", part) for part in ("model", "ema_model", "imnet_model")}
+    tensors = {f"{part}.{key}": tensor for part, each in parts.items() for key, tensor in each.items()}
+    torch.save({"meta": {"iter": 40000}, "state_dict": tensors}, "latest.pth", _use_new_zipfile_serialization=False)
+    network, card, reference = load_model("latest.pth")
+    assert torch.equal(network.decoder.classifier.bias, parts["model"]["decode_head.conv_seg.bias"])
+    assert torch.equal(reference["model.stages.0.norm.bias"], parts["imnet_model"]["backbone.norm1.bias"])
+    assert (card.labels, card.preprocessing.resize, card.step) == (CITYSCAPES, (1024, 512), 40000)

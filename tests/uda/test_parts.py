@@ -1,0 +1,91 @@
+import colorsys
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from daformer_pl.batch import Prediction
+from daformer_pl.uda import augment, mixing, policies
+from daformer_pl.uda.teacher import Frozen
+from daformer_pl.uda.terms import FeatureDistanceTerm, View, dominated_cells
+
+unit = st.integers(0, 255).map(lambda value: value / 255)
+
+
+@given(st.tuples(unit, unit, unit), st.floats(-0.5, 0.5))
+def test_hue_and_saturation_are_those_of_hsv(rgb, amount):
+    hue, saturation, value = colorsys.rgb_to_hsv(*rgb)
+    pixel, change = torch.tensor(rgb).view(1, 3, 1, 1), torch.tensor(amount)
+    turned = colorsys.hsv_to_rgb((hue + amount) % 1, saturation, value)
+    scaled = colorsys.hsv_to_rgb(hue, min(1, saturation * (1 + amount)), value)
+    assert augment.turn_hue(pixel, change).flatten().tolist() == pytest.approx(turned, abs=1e-5)
+    assert augment.scale_saturation(pixel, change).flatten().tolist() == pytest.approx(scaled, abs=1e-5)
+
+
+def test_brightness_is_added_to_four_in_five_batches():
+    torch.manual_seed(0)
+    jitter = augment.Augmentation(gain=0, saturation=0, hue=0, blur=0)
+    shifts = torch.stack([jitter(torch.full((1, 3, 1, 1), 0.25))[0, 0, 0, 0] - 0.25 for _ in range(1000)])
+    assert (shifts != 0).float().mean() == pytest.approx(0.8, abs=0.04)
+    assert (shifts.min(), shifts.max()) == pytest.approx((-0.2, 0.2), abs=0.01)
+
+
+def test_blur_equals_opencvs():
+    images = torch.rand(2, 3, 20, 24)
+    for image, blurred, sigma in zip(
+        images, augment.gaussian_blur(images, torch.tensor([0.4, 1.15])), (0.4, 1.15), strict=True
+    ):
+        np.testing.assert_allclose(blurred[0], cv2.GaussianBlur(image[0].numpy(), (19, 19), sigma), atol=1e-5)
+
+
+@given(st.lists(st.sampled_from([0, 1, 2, 7, 18, 255]), min_size=2, max_size=12))
+def test_class_mix_pastes_half_of_each_images_values_rounded_up(values):
+    labels = torch.tensor([values, [3] * len(values)])[:, None]
+    pasted = mixing.class_mask(labels)
+    assert len(labels[0][pasted[0]].unique()) == (len(set(values)) + 1) // 2
+    assert not set(labels[0][pasted[0]].tolist()) & set(labels[0][~pasted[0]].tolist())
+    assert pasted[1].all()
+
+
+def test_mic_hides_whole_blocks_at_its_ratio():
+    torch.manual_seed(0)
+    blocks = mixing.block_mask(torch.zeros(40, 3, 256, 256), 64, 0.7).float().view(40, 4, 64, 4, 64).mean((2, 4))
+    assert blocks.unique().tolist() == [0, 1]
+    assert blocks.mean() == pytest.approx(0.7, abs=0.05)
+
+
+def test_a_cell_needs_three_quarters_of_one_thing_class():
+    labels = torch.tensor([[[1, 1, 1, 1, 1, 1, 0, 0], [1, 255, 255, 255, 2, 2, 0, 0]]])
+    assert dominated_cells(labels, (1, 4), torch.tensor([1, 2]), 0.75).flatten().tolist() == [True, False, False, False]
+
+
+@pytest.mark.parametrize("label", [0, 1])
+def test_feature_distance_is_finite_at_zero_and_without_things(label):
+    class Same(torch.nn.Module):
+        def forward(self, images):
+            return [images]
+
+    features = torch.rand(1, 4, 2, 2, requires_grad=True)
+    term = FeatureDistanceTerm(Frozen(Same()), 1.0, [1], 0.75, pool_ranks=False)
+    loss = term(Prediction([], features, features.detach()), View(features, torch.full((1, 8, 8), label)))
+    assert loss == 0
+    assert torch.equal(torch.autograd.grad(loss, features)[0], torch.zeros_like(features))
+
+
+def test_class_balanced_selection_keeps_half_of_a_doubtful_class():
+    labels = torch.tensor([0] * 900 + [1] * 100)
+    confidence = torch.cat([torch.full((900,), 0.99), torch.linspace(0.3, 0.8, 100)])
+    arguments = labels, confidence, torch.ones(1000, dtype=torch.bool), torch.tensor(0.9)
+    assert policies.Confident(2, 1, 0.968).weigh(*arguments)[900:].sum() == 0
+    weights = policies.ClassBalanced(2, 1, 0.968).weigh(*arguments)
+    assert weights[:900].all() and weights[950:].all() and not weights[900:947].any()
+
+
+def test_prototypes_overrule_a_narrow_mistake():
+    features = torch.tensor([[1.0] * 5 + [0] * 5, [0.0] * 5 + [1] * 5]).view(1, 2, 1, 10)
+    logits = 5 * features
+    logits[0, :, 0, 9] = torch.tensor([0.5, 0])
+    assert policies.Prototypes(2, 2, 0.968).adjust(logits, features).argmax(1).flatten().tolist() == [0] * 5 + [1] * 5
