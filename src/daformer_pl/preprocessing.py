@@ -17,7 +17,7 @@ class Preprocessing(Options):
     """
     bands: how many the network takes. Grey is repeated to 3.
     select: indices of the files' bands to use; None for all.
-    value_range: per band or once for all, the 16-bit or float values that become 0 and 1. 8-bit files always use 0 and 255.
+    value_range: the 16-bit or float values that become 0 and 1, per band or for all. 8-bit files use 0 and 255.
     resize: long and short side that an image is scaled to fit before prediction.
     tile, overlap: larger images are predicted in overlapping windows.
     """

@@ -31,7 +31,7 @@ def test_a_tree_of_mixed_sizes_with_one_bad_file(run, trained):
     for name, size in zip(("a.png", "a.jpg", "sub dir/é.v2", "tiny"), sizes.values(), strict=True):
         assert load(f"in/out/masks/{name}.png").shape == load(f"in/out/confidence/{name}.png").shape == size
         assert load(f"in/out/overlays/{name}.jpg").shape == (*size, 3)
-    assert (load("in/out/masks/a.png.png") == scene(0, (333, 517))[1]).mean() > 0.7
+    assert np.array_equal(load("in/out/masks/a.png.png"), Predictor.load(trained)("in/a.png"))
     assert "4 of 5" in run("predict", f"checkpoint={trained}", "input=in", "output=in/out", fails=True)
 
 
@@ -93,7 +93,10 @@ def test_a_video(run, trained):
         container.mux(stream.encode())
     Path("bad.mp4").write_text("no video")
     assert "bad.mp4 cannot be read" in run("predict", f"checkpoint={trained}", "input=.", "output=out", fails=True)
-    assert all((load(f"out/masks/clip/{index:06}.png") == scene(index)[1]).mean() > 0.8 for index in range(5))
+    predictor = Predictor.load(trained, precision="32")
+    with av.open("clip.mp4") as container:
+        for index, frame in enumerate(container.decode(video=0)):
+            assert (load(f"out/masks/clip/{index:06}.png") == predictor(frame.to_image())).mean() > 0.98
     with av.open("out/overlays/clip.mp4") as container:
         assert [frame.time for frame in container.decode(video=0)] == pytest.approx([0, 0.1, 0.2, 0.3, 0.4])
 

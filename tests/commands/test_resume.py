@@ -48,7 +48,7 @@ def signal_at(step, number, monkeypatch):
     ("step", "number", "extra"),
     [
         (3, signal.SIGTERM, []),
-        (4, signal.SIGUSR1, ["hrda.detail=32", "loss=mic", "loss.self_training.policy=prototypes"]),
+        (5, signal.SIGUSR1, ["hrda.detail=32", "loss=mic", "loss.self_training.policy=prototypes"]),
         (6, signal.SIGINT, []),
     ],
 )

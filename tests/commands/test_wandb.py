@@ -62,7 +62,8 @@ def test_an_offline_run_holds_each_classs_iou_at_the_right_steps_across_a_resume
 
 
 def test_a_missing_login_is_reported_before_training(folders, tmp_path, monkeypatch):
-    monkeypatch.delenv("WANDB_API_KEY", raising=False)
+    for name in ("WANDB_API_KEY", "WANDB_MODE", "WANDB_SERVICE"):
+        monkeypatch.delenv(name, raising=False)
     nobody = {"HOME": str(tmp_path), "NETRC": str(tmp_path / "netrc"), "WANDB_BASE_URL": "http://127.0.0.1:9"}
     process = start("-m", "daformer_pl.train", *tiny_overrides(folders), "logger=wandb", env=nobody, stdin=-3)
     assert "Run `wandb login`" in finish(process, 1)
@@ -71,7 +72,11 @@ def test_a_missing_login_is_reported_before_training(folders, tmp_path, monkeypa
 
 def test_without_wandb_nothing_connects(folders):
     watch = """import runpy, sys
-sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and print("CONNECTS") is None and sys.exit(3))
+def refuse(event, _):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        print("CONNECTS")
+        sys.exit(3)
+sys.addaudithook(refuse)
 runpy.run_module("daformer_pl.train", run_name="__main__")"""
     assert "CONNECTS" not in finish(start("-c", watch, *tiny_overrides(folders), "data.augment=[HorizontalFlip]"))
     assert not Path("run/wandb").exists()

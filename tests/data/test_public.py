@@ -14,6 +14,7 @@ from daformer_pl import ImageSet, UserError
 from daformer_pl.data.inventory import take_inventory
 from daformer_pl.labels import CITYSCAPES, CITYSCAPES_IDS, LABEL_SETS
 
+# ruff: noqa: E501
 # data set, split, image, mask, a value and its class, files to leave out
 LAYOUTS = [
     ("cityscapes", "val", "leftImg8bit/val/ulm/u_1_leftImg8bit.png", "gtFine/val/ulm/u_1_gtFine_labelIds.png", 26, "car",

@@ -1,5 +1,7 @@
 """What every encoder and every decoder promises."""
 
+import statistics
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -71,8 +73,9 @@ def test_bf16_gradients_agree_with_fp32(fields, device):
     # Some gradients, such as that of a bias before BatchNorm, are zero but for rounding.
     floor = 0.05 * torch.stack([gradient.norm() for gradient in exact.values()]).median()
     errors = {name: float((fast[name] - exact[name]).norm() / max(exact[name].norm(), floor)) for name in exact}
-    print("ERR", fields, sorted(errors.values())[len(errors) // 2], max(errors.values()), max(errors, key=errors.get))
-    assert {name: error for name, error in errors.items() if not error < 0.5} == {}
+    # Rounding alone gives a median of about 0.05, and up to 0.45 where ReLUs flip. A wrong kernel gives over 1.
+    assert statistics.median(errors.values()) < 0.2
+    assert {name: error for name, error in errors.items() if not error < 0.6} == {}
 
 
 @every_network

@@ -60,7 +60,6 @@ def test_the_fast_path_has_the_gradients_of_plain_fp32_layers():
         return dict(zip(dict(network.named_parameters()), torch.autograd.grad(loss, network.parameters()), strict=True))
 
     expected = gradients(plain, bf16=False)
-    for bf16, tolerance in ((False, 0.01), (True, 0.35)):
+    for bf16, tolerance in ((False, 0.01), (True, 0.25)):
         errors = {name: error(gradient, expected[name]) for name, gradient in gradients(fast, bf16).items()}
-        print("ERR", sorted(errors.items(), key=lambda x: -x[1])[:4], sorted(errors.values())[len(errors) // 2])
         assert {name: value for name, value in errors.items() if not value < tolerance} == {}

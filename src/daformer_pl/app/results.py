@@ -38,7 +38,7 @@ def print_scores(metrics: dict[str, Any] | None) -> None:
             for mean in (result, *result["extra_means"])
         ]
         step = "" if metrics["step"] is None else f" at step {metrics['step']}"
-        title = f"{result['set']} ({result['split']}, {result['images']} images), {metrics['network']}{step}"
+        title = f"{result['set']} (split {result['split']}, {result['images']} images), {metrics['network']}{step}"
         Table(title, ["class", "IoU"], rows).print()
         if result["split"] == HOLDOUT:
             print("These are source images. To learn how the model does on the target, label some for data.val.")

@@ -57,7 +57,7 @@ class TrainerSettings(Options):
     num_nodes: PositiveInt
     precision: str
     sync_batchnorm: bool
-    compile: bool | Literal["auto"]
+    compile: bool | Literal["cuda_graphs"]
     activation_checkpointing: bool
     log_every: PositiveInt
     validate_every: PositiveInt | None
@@ -94,6 +94,14 @@ class Settings(Options):
     @property
     def method(self) -> Method:
         return self.loss if self.regime.adapt else Method.supervised()
+
+    @property
+    def validate_every(self) -> int:
+        return min(self.trainer.validate_every or max(self.schedule.steps // 10, 100), self.schedule.steps)
+
+    @property
+    def pictures_every(self) -> int:
+        return self.trainer.pictures_every or self.validate_every
 
     def datamodule(self, preprocessing: Preprocessing | None = None) -> DomainDataModule:
         return self.data.datamodule(self.seed, self.regime.adapt, self.regime.train_on, preprocessing)

@@ -65,7 +65,7 @@ def build_trainer(settings: TrainerSettings, plugins: tuple[Any, ...] = (), **ar
             accelerator=device,
             devices=settings.devices,
             num_nodes=settings.num_nodes,
-            strategy=DDPStrategy(broadcast_buffers=False) if several else "auto",
+            strategy=DDPStrategy(broadcast_buffers=False, gradient_as_bucket_view=True) if several else "auto",
             precision=precision,
             sync_batchnorm=settings.sync_batchnorm and several,
             plugins=list(plugins),

@@ -3,7 +3,8 @@
 import logging
 import os
 import signal
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import pytorch_lightning as pl
@@ -16,6 +17,7 @@ from daformer_pl.app.trainer import build_trainer, device_type, hardware, is_fir
 from daformer_pl.errors import UserError
 from daformer_pl.inference.checkpoint import read_card
 from daformer_pl.lightning import weights_and_biases
+from daformer_pl.lightning.acceleration import ActivationCheckpointing, Compilation
 from daformer_pl.lightning.checkpointing import AtomicCheckpointIO, Checkpointing, Interrupted
 from daformer_pl.lightning.history import HistoryLogger
 from daformer_pl.lightning.pictures import Pictures
@@ -24,8 +26,6 @@ from daformer_pl.run_folder import RunFolder
 from daformer_pl.runtime import tune_allocator
 
 log = logging.getLogger(__name__)
-
-VALIDATIONS = 10
 
 
 def train(config: dict[str, Any]) -> None:
@@ -51,50 +51,59 @@ def _fit(settings: Settings, config: dict[str, Any], folder: RunFolder, stack: E
     if settings.logger.name == "wandb" and not _offline(settings):
         weights_and_biases.require_login()
     card = read_card(folder.checkpoint) if folder.checkpoint.exists() else None
-    interval = min(
-        settings.trainer.validate_every or max(settings.schedule.steps // VALIDATIONS, 100), settings.schedule.steps
-    )
-    io, history = AtomicCheckpointIO(), HistoryLogger(folder)
-    pictures = Pictures(folder.pictures, settings.trainer.pictures_every or interval)
-    trainer = build_trainer(
-        settings.trainer,
-        plugins=(io,),
-        callbacks=[StepProgress(), pictures, Checkpointing(folder.checkpoint, settings.checkpoint.every, io)],
-        logger=history,
-        default_root_dir=folder.path,
-        max_steps=settings.schedule.steps,
-        val_check_interval=interval,
-        check_val_every_n_epoch=None,
-        num_sanity_val_steps=1,
-        benchmark=device_type(settings.trainer) == "cuda",
-    )
+    history, pictures = HistoryLogger(folder), Pictures(folder.pictures, settings.pictures_every)
+    trainer = _trainer(settings, folder, history, pictures)
     data = settings.datamodule(card.preprocessing if card else None)
     data.streams_for(settings.method)  # faults of the data come before any download
     module = settings.module(data, card.architecture if card else None)
     module.data_config = config["data"]
 
-    step = (card.step or 0) if card else 0
     if is_first_process():
         if is_new_folder:  # only now, so that a mistyped command leaves nothing behind
             stack.enter_context(claimed(folder))
             require_same_run(folder, config)
-        record_start(folder, config, data.labels.names, step, hardware(settings.trainer))
+        step, machine = (card and card.step) or 0, hardware(settings.trainer)
+        record_start(folder, config, data.labels.names, step, machine)
         history.rewind(step)
-    log.info(
-        "%s %s on %s, with %d-pixel crops.",
-        "Resuming" if card else "Training",
-        folder.path,
-        hardware(settings.trainer),
-        data.crop,
-    )
-    if settings.logger.name == "wandb":
-        _add_wandb(trainer, settings, config, folder, pictures, stack)
+        log.info("Training %s from step %d on %s, with %d-pixel crops.", folder.path, step, machine, data.crop)
+        if settings.logger.name == "wandb":
+            _add_wandb(trainer, settings, config, folder, pictures, stack)
 
     tune_allocator()
-    try:
+    with _endings(trainer, folder):
         trainer.fit(module, data, ckpt_path=folder.checkpoint if card else None, weights_only=True)
         if data.validation_names and not module.scores:  # stopped between the last step and its validation
             trainer.validate(module, data, verbose=False)
+        if trainer.is_global_zero and module.scores:
+            save_scores(folder.metrics_file, module, data, trainer.global_step)
+
+
+def _trainer(settings: Settings, folder: RunFolder, history: HistoryLogger, pictures: Pictures) -> pl.Trainer:
+    io = AtomicCheckpointIO()
+    callbacks = [StepProgress(), pictures, Checkpointing(folder.checkpoint, settings.checkpoint.every, io)]
+    if settings.trainer.activation_checkpointing:
+        callbacks.append(ActivationCheckpointing())
+    if settings.trainer.compile:
+        callbacks.append(Compilation(cuda_graphs=settings.trainer.compile == "cuda_graphs"))
+    return build_trainer(
+        settings.trainer,
+        plugins=(io,),
+        callbacks=callbacks,
+        logger=history,
+        default_root_dir=folder.path,
+        max_steps=settings.schedule.steps,
+        val_check_interval=settings.validate_every,
+        check_val_every_n_epoch=None,
+        num_sanity_val_steps=1,
+        benchmark=device_type(settings.trainer) == "cuda",
+    )
+
+
+@contextmanager
+def _endings(trainer: pl.Trainer, folder: RunFolder) -> Iterator[None]:
+    """Tell and record how the run ended."""
+    try:
+        yield
     except Interrupted:
         log.info("Saved step %d. Run the same command to continue.", trainer.global_step)
         raise
@@ -105,8 +114,6 @@ def _fit(settings: Settings, config: dict[str, Any], folder: RunFolder, stack: E
             folder.update_record(status="failed")
         raise
     if trainer.is_global_zero:
-        if module.scores:
-            save_scores(folder.metrics_file, module, data, trainer.global_step)
         folder.update_record(status="finished")
 
 
@@ -122,8 +129,6 @@ def _add_wandb(
     pictures: Pictures,
     stack: ExitStack,
 ) -> None:
-    if not is_first_process():
-        return
     columns = {
         "lambda_fd": settings.loss.feature_distance.weight if settings.regime.adapt else None,
         "rcs_temperature": settings.data.rcs["temperature"]

@@ -94,7 +94,7 @@ def export_onnx(model: TrainedModel, path: Path, size: tuple[int, int] | None = 
         errors.append(float(np.linalg.norm(logits - expected) / np.linalg.norm(expected)))
     if not np.max(errors) < TOLERANCE:
         raise UserError(
-            f"onnxruntime differs from PyTorch by {np.max(errors):.1e}, so nothing was written. Try size=[HEIGHT,WIDTH]."
+            f"onnxruntime differs from PyTorch by {np.max(errors):.1e}, so nothing is saved. Try size=[HEIGHT,WIDTH]."
         )
     with atomic_write(path) as file:
         file.write(content)

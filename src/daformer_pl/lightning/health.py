@@ -17,6 +17,7 @@ WINDOWS, SHORTEST_WINDOW = 20, 50  # per run; in steps
 SETTLING_WINDOWS = 2  # an untrained teacher's shares mean nothing
 VANISHING = 0.25  # of the class's earlier share
 NEGLIGIBLE = 1e-4
+STATE_KEY = "pseudo_label_health"
 
 
 def vanishing(shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -36,11 +37,14 @@ class PseudoLabelHealth(pl.Callback):
         self.warned: list[str] = []
         self.totals: Any = None  # pixels and summed confidence, per class
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"shares": self.shares, "warned": self.warned}
+    def on_save_checkpoint(self, trainer: pl.Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        totals = gather(None if self.totals is None else self.totals.cpu())
+        checkpoint[STATE_KEY] = {"shares": self.shares, "warned": self.warned, "totals": totals}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.shares, self.warned = state_dict["shares"], state_dict["warned"]
+    def on_load_checkpoint(self, trainer: pl.Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        state = checkpoint[STATE_KEY]
+        self.shares, self.warned = state["shares"], state["warned"]
+        self.totals = dict(enumerate(state["totals"])).get(trainer.global_rank)
 
     def on_train_batch_end(self, trainer: pl.Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         inputs, names = outputs["inputs"], pl_module.labels.names
@@ -48,7 +52,7 @@ class PseudoLabelHealth(pl.Callback):
         labels, confidence, regions = (each[:, ::4, ::4].flatten() for each in maps)
         counted = (regions == TRUSTED).float()
         totals = counted.new_zeros(2, len(names)).index_add_(1, labels, torch.stack([counted, counted * confidence]))
-        self.totals = totals if self.totals is None else self.totals + totals
+        self.totals = totals if self.totals is None else totals + self.totals.to(totals.device)
         if not is_due(trainer, pl_module, max(SHORTEST_WINDOW, pl_module.schedule.steps // WINDOWS)):
             return
 

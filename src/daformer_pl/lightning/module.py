@@ -23,6 +23,7 @@ from daformer_pl.models.segmentor import Segmentor
 from daformer_pl.models.tiling import segment
 from daformer_pl.optim import Schedule, build_optimizer, set_rate
 from daformer_pl.preprocessing import Preprocessing
+from daformer_pl.runtime import DTYPES
 from daformer_pl.tensors import derive_seed, to_unit_range
 from daformer_pl.uda.method import Method
 from daformer_pl.uda.pseudo_labels import PseudoLabeller
@@ -95,7 +96,7 @@ class DAFormerModule(pl.LightningModule):
                     losses[name] += value.detach()
 
         optimizer.step()
-        optimizer.zero_grad()
+        optimizer.zero_grad(set_to_none=False)
         self.guard.observe(losses, step + 1)
         return {"losses": dict(losses), "inputs": inputs, "views": views}
 
@@ -135,6 +136,12 @@ class DAFormerModule(pl.LightningModule):
 
     def on_train_start(self) -> None:
         self.train()
+        # Gradients keep their place: that spares the heap, and CUDA graphs would overwrite ones that they own.
+        for parameter in self.network.parameters():
+            if parameter.requires_grad and parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+        if self.reference:
+            self.reference.cast_for_autocast(DTYPES.get(self.trainer.precision, torch.float32))
 
     def on_train_batch_end(self, *_: Any) -> None:
         if self.global_step >= self.schedule.steps:

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 import pytorch_lightning as pl
+import torch
 
 from daformer_pl.lightning.ranks import gather
 
@@ -49,6 +50,8 @@ class Monitor(pl.Callback):
         seconds = time.perf_counter() - self.started
         self._show(means, trainer)
         speed = {"train/seconds_per_step": seconds / self.steps, "train/crops_per_second": self.crops / seconds}
+        if pl_module.device.type == "cuda":
+            speed["train/peak_gpu_gb"] = torch.cuda.max_memory_allocated(pl_module.device) / 1e9
         log_values(trainer, {**means, **speed, "train/rate": pl_module.schedule.rate_at(trainer.global_step - 1)})
         self._restart()
 

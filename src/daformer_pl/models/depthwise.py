@@ -13,53 +13,55 @@ from torch import Tensor, nn
 
 
 class SubGrids:
-    """Moves the pixels of B×C×H×W maps to a batch of B·d² small maps, and back."""
+    """Moves the pixels of one C×H×W map to a batch of d² small maps, and back."""
 
-    def __init__(self, batch: int, height: int, width: int, dilation: int) -> None:
-        self.size = height, width
+    def __init__(self, height: int, width: int, dilation: int) -> None:
         self.grid_size = rows, columns = -(-height // dilation), -(-width // dilation)
-        pixels = torch.arange(batch * height * width).view(batch, height, width)
+        pixels = torch.arange(height * width).view(height, width)
         pixels = F.pad(pixels, (0, columns * dilation - width, 0, rows * dilation - height), value=-1)
-        pixels = pixels.view(batch, rows, dilation, columns, dilation).permute(0, 2, 4, 1, 3).flatten()
+        pixels = pixels.view(rows, dilation, columns, dilation).permute(1, 3, 0, 2).flatten()
         self.padding = (pixels < 0).nonzero().flatten()
         self.sources = pixels.clamp(min=0)
         self.places = pixels.argsort()[len(self.padding) :]
 
-    def split(self, maps: Tensor) -> Tensor:
-        pixels = _pixel_rows(maps).index_select(0, self.sources).index_fill_(0, self.padding, 0)
-        return pixels.view(-1, *self.grid_size, maps.shape[1]).permute(0, 3, 1, 2)
+    def split(self, image: Tensor) -> Tensor:
+        pixels = _pixel_rows(image).index_select(0, self.sources).index_fill_(0, self.padding, 0)
+        return pixels.view(-1, *self.grid_size, len(image)).permute(0, 3, 1, 2)
 
-    def join(self, grids: Tensor) -> Tensor:
-        return _pixel_rows(grids).index_select(0, self.places).view(-1, *self.size, grids.shape[1]).permute(0, 3, 1, 2)
+    def join(self, grids: Tensor, into: Tensor) -> None:
+        """`into` must be channels-last."""
+        torch.index_select(_pixel_rows(grids), 0, self.places, out=_pixel_rows(into))
 
 
 def _pixel_rows(maps: Tensor) -> Tensor:
-    return maps.permute(0, 2, 3, 1).reshape(-1, maps.shape[1])
+    return maps.movedim(-3, -1).flatten(0, -2)
 
 
 _sub_grids = lru_cache(maxsize=16)(SubGrids)
 
 
 class _OnSubGrids(torch.autograd.Function):
-    """Saves only the input, which parallel branches share, and not each branch's rearranged copy."""
+    """Saves only the input, which parallel branches share, and rearranges one image at a time."""
 
     @staticmethod
     def forward(ctx: Any, maps: Tensor, weight: Tensor, bias: Tensor | None, dilation: int) -> Tensor:
-        ctx.grids = grids = _sub_grids(maps.shape[0], *maps.shape[2:], dilation)
+        ctx.grids = grids = _sub_grids(*maps.shape[2:], dilation)
         ctx.save_for_backward(maps, weight)
-        return grids.join(F.conv2d(grids.split(maps), weight, bias, padding=1, groups=len(weight)))
+        result = torch.empty_like(maps, memory_format=torch.channels_last)
+        for image, into in zip(maps, result, strict=True):
+            grids.join(F.conv2d(grids.split(image), weight, bias, padding=1, groups=len(weight)), into)
+        return result
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor | None, ...]:
         maps, weight = ctx.saved_tensors
-        gradient = ctx.grids.split(gradient)
         settings: dict[str, Any] = {"padding": 1, "groups": len(weight)}
-        return (
-            ctx.grids.join(F.conv2d(gradient, weight.flip(2, 3), **settings)),
-            nn.grad.conv2d_weight(ctx.grids.split(maps), weight.shape, gradient, **settings),
-            gradient.sum((0, 2, 3), dtype=torch.float32) if ctx.needs_input_grad[2] else None,
-            None,
-        )
+        for_maps, for_weight = torch.empty_like(maps, memory_format=torch.channels_last), torch.zeros(weight.shape)
+        for image, gradient, into in zip(maps, map(ctx.grids.split, gradients), for_maps, strict=True):
+            ctx.grids.join(F.conv2d(gradient, weight.flip(2, 3), **settings), into)
+            for_weight = for_weight + nn.grad.conv2d_weight(ctx.grids.split(image), weight.shape, gradient, **settings)
+        for_bias = gradients.sum((0, 2, 3), dtype=for_weight.dtype) if ctx.needs_input_grad[2] else None
+        return for_maps, for_weight, for_bias, None
 
 
 class DepthwiseConv(nn.Conv2d):

@@ -53,9 +53,10 @@ class ScaleFusion(nn.Module):
         windows = [images[..., row, column] for row, column in boxes]
         # A teacher's BatchNorm takes its statistics over all windows; otherwise one at a time saves memory.
         batches = [torch.cat(windows)] if any(module.training for module in decoder.modules()) else windows
-        details = torch.cat([decoder(encoder(batch))[0].float() for batch in batches]).split(images.shape[0])
+        details = torch.cat([decoder(encoder(batch))[0].float() for batch in batches])
         total, count = context.new_zeros(()), context.new_zeros(())
-        for detail, box in zip(details, boxes, strict=True):
+        for index, box in enumerate(boxes):
+            detail = details[index * images.shape[0] : (index + 1) * images.shape[0]]
             total = total + _place(detail, box, images, _doubled(context))
             count = count + _place(torch.ones_like(detail[:1, :1]), box, images, _doubled(context))
         return _fuse(context, total / count, attention), features

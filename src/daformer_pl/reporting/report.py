@@ -52,7 +52,7 @@ def _warnings(runs: Sequence[Run]) -> list[str]:
         for name in run.classes:
             if steps := run.curve(f"vanishing/{name}"):
                 warnings.append(
-                    f"{run.folder.path.name}: the class '{name}' was vanishing from the pseudo-labels at step {min(steps)}."
+                    f"{run.folder.path.name}: '{name}' was vanishing from the pseudo-labels at step {min(steps)}."
                 )
     return warnings
 

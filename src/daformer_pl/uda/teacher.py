@@ -19,6 +19,12 @@ class Frozen(nn.Module):
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
 
+    def cast_for_autocast(self, dtype: torch.dtype) -> None:
+        """Round the large weights once, as autocast would at every step."""
+        for module in self.modules():
+            if isinstance(module, nn.Linear | nn.Conv2d):
+                module.to(dtype)
+
 
 class Teacher(Frozen):
     """Averages the student's parameters. Its BatchNorm uses batch statistics; its dropout and drop path are off."""
