@@ -89,8 +89,8 @@ class DataSettings(Options):
 
     def preprocessing(self, fixed: Preprocessing | None = None) -> Preprocessing:
         """The keys that the user has set, on top of those of a checkpoint."""
-        given = {"select": self.bands, "tile": self.tile, "overlap": self.overlap, "value_range": self.value_range}
-        return (fixed or Preprocessing()).changed(**given)
+        given = fixed or Preprocessing()
+        return given.changed(self.value_range, select=self.bands, tile=self.tile, overlap=self.overlap)
 
     def datamodule(
         self, seed: int, adapt: bool, train_on: str, preprocessing: Preprocessing | None = None

@@ -16,7 +16,8 @@ from daformer_pl.preprocessing import fit
 BATCH_PIXELS = 1 << 22  # a batch closes early at this size
 THREADS = 2
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class Frame(NamedTuple):

@@ -59,7 +59,7 @@ class Checkpointing(pl.callbacks.Checkpoint):
 
     def on_train_batch_end(self, trainer: pl.Trainer, pl_module: Any, *_: Any) -> None:
         # Lightning does not make up for a validation after a resume, so a periodic save waits for it.
-        validates = sum(trainer.num_val_batches) > 0 and trainer.global_step % trainer.val_check_batch == 0
+        validates = any(trainer.num_val_batches) and trainer.global_step % (trainer.val_check_batch or 1) == 0
         due = is_due(trainer, pl_module, self.every)
         self.waiting = due and validates and trainer.global_step < pl_module.schedule.steps
         self._save_or_stop(trainer, due and not self.waiting)

@@ -61,7 +61,7 @@ class PseudoLabelHealth(pl.Callback):
         self.shares.append((pixels / max(pixels.sum(), 1)).tolist())
         source = getattr(trainer.datamodule, "source_shares", [None] * len(names))  # type: ignore[attr-defined]
         lost, held = vanishing(np.array(self.shares))
-        values = {}
+        values: dict[str, float | None] = {}
         for index, name in enumerate(names):
             share = self.shares[-1][index]
             values[f"pseudo_share/{name}"], values[f"source_share/{name}"] = share, source[index]

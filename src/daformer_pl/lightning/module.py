@@ -178,7 +178,7 @@ class DAFormerModule(pl.LightningModule):
         totals: Any = Counter()
         for confusions in gather({name: matrix.cpu() for name, matrix in self.confusions.items()}):
             totals.update(confusions)
-        order = getattr(self.trainer.datamodule, "validation_names", totals)  # type: ignore[attr-defined]
+        order: Any = getattr(self.trainer.datamodule, "validation_names", totals)  # type: ignore[attr-defined]
         self.confusions = {name: totals[name] for name in order if name in totals}
         self.scores = {name: scores(matrix.numpy(), self.labels) for name, matrix in self.confusions.items()}
         self.log("val/miou", next(iter(self.scores.values()))["miou"] or 0.0, logger=False)

@@ -45,4 +45,5 @@ class StepProgress(ProgressBar):
         if self.training is not None:
             self.training.close()
 
-    on_exception = on_train_end
+    def on_exception(self, trainer: pl.Trainer, *_: Any) -> None:
+        self.on_train_end(trainer)

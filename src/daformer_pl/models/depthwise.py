@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.grad import conv2d_weight
 
 
 class SubGrids:
@@ -59,7 +60,7 @@ class _OnSubGrids(torch.autograd.Function):
         for_maps, for_weight = torch.empty_like(maps, memory_format=torch.channels_last), torch.zeros(weight.shape)
         for image, gradient, into in zip(maps, map(ctx.grids.split, gradients), for_maps, strict=True):
             ctx.grids.join(F.conv2d(gradient, weight.flip(2, 3), **settings), into)
-            for_weight = for_weight + nn.grad.conv2d_weight(ctx.grids.split(image), weight.shape, gradient, **settings)
+            for_weight = for_weight + conv2d_weight(ctx.grids.split(image), weight.shape, gradient, **settings)
         for_bias = gradients.sum((0, 2, 3), dtype=for_weight.dtype) if ctx.needs_input_grad[2] else None
         return for_maps, for_weight, for_bias, None
 

@@ -16,7 +16,7 @@ from daformer_pl.models.lean_mit import make_lean
 from daformer_pl.models.norm import PooledBatchNorm
 from daformer_pl.tensors import resize
 
-MIT_DEPTHS = {
+MIT_DEPTHS: dict[str, tuple[int, ...]] = {
     "mit_b0": (2, 2, 2, 2),
     "mit_b1": (2, 2, 2, 2),
     "mit_b2": (3, 4, 6, 3),
@@ -66,7 +66,7 @@ class MixTransformer(Encoder):
             num_heads=(1, 2, 5, 8),
             mlp_ratios=(4, 4, 4, 4),
             drop_path_rate=drop_path,
-            norm_layer=partial(nn.LayerNorm, eps=1e-6),
+            norm_layer=partial(nn.LayerNorm, eps=1e-6),  # type: ignore[arg-type]
         )
         make_lean(self.model)
 
@@ -84,7 +84,7 @@ class Hierarchical(Encoder):
 
     def __init__(self, name: str, bands: int, pretrained: bool, **options: Any) -> None:
         super().__init__()
-        create = partial(timm.create_model, name, features_only=True, in_chans=bands, **options)
+        create: Any = partial(timm.create_model, name, features_only=True, in_chans=bands, **options)
         with torch.device("meta"):
             levels = len(create().feature_info)
         self.model = create(pretrained=pretrained, out_indices=tuple(range(levels))[-LEVELS:])

@@ -1,5 +1,7 @@
 """timm's MiT attention and MLP, with the same parameters and results, computed faster or in less memory."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from timm.models.pvt_v2 import Attention, MlpWithDepthwiseConv
@@ -7,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 
-def _recomputed(function: object, *tensors: Tensor) -> Tensor:
+def _recomputed(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
     """Keeps only the inputs for the backward pass."""
     return checkpoint(function, *tensors, use_reentrant=False, preserve_rng_state=False)
 

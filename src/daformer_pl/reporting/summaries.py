@@ -125,7 +125,7 @@ def runs_csv(groups: Sequence[Group]) -> str:
     classes = all_classes([run for group in groups for run in group.runs])
     keys = list(dict.fromkeys(key for group in groups for key in group.varied))
     facts = ["step", "set", "split", "network", "classes_averaged", "miou"]
-    rows = [["run", "status", "seed", *keys, *facts, *(f"iou/{name}" for name in classes)]]
+    rows: list[list[object]] = [["run", "status", "seed", *keys, *facts, *(f"iou/{name}" for name in classes)]]
     for run in (run for group in groups for run in group.runs):
         metrics = run.metrics or {"iou": {}}
         rows.append([run.folder.path.name, run.record["status"], run.config["seed"], *map(run.settings.get, keys)])
