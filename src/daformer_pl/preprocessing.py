@@ -1,5 +1,6 @@
 """How decoded pixels become the network's input. Training, scoring and prediction share it."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -9,6 +10,8 @@ from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from daformer_pl.errors import UserError
 from daformer_pl.options import Options
+
+log = logging.getLogger(__name__)
 
 Size = tuple[int, int]  # height, width
 
@@ -46,6 +49,10 @@ class Preprocessing(Options):
             changes.setdefault("overlap", changes["tile"] // 8)
         return self.parse(self.model_dump(exclude_unset=True) | changes)
 
+    @property
+    def range_text(self) -> str:
+        return ", ".join(f"{low:g} to {high:g}" for low, high in dict.fromkeys(self.value_range or [(0, 255)]))
+
     def conform(self, image: np.ndarray, name: str) -> np.ndarray:
         """An H×W×`bands` array that uses the whole range of uint8, or of uint16 if there is a `value_range`."""
         image = select_bands(image, self.select, name)
@@ -67,6 +74,8 @@ class Preprocessing(Options):
         low, high = np.array(self.value_range, np.float32).T
         scaled = np.subtract(image, low, dtype=np.float32)
         scaled *= 65535 / (high - low)
+        if np.mean(np.abs(scaled[::16, ::16] - 32768) > 36000) > 0.5:
+            log.warning("Most of %s lies outside the value range (%s), and is clipped.", name, self.range_text)
         return scaled.clip(0, 65535, out=scaled).round(out=scaled).astype(np.uint16)
 
 
@@ -77,6 +86,8 @@ def require_finite(image: np.ndarray, name: str) -> None:
 
 def select_bands(image: np.ndarray, select: tuple[int, ...] | None, name: str) -> np.ndarray:
     image = np.atleast_3d(image)
+    if select and image.shape[2] == 1:
+        image = essential_bands(image)
     if select and max(select) >= image.shape[2]:
         raise UserError(f"{name} has {image.shape[2]} bands, so band {max(select)} (from 0) cannot be selected.")
     return image[..., list(select)] if select else image

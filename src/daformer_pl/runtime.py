@@ -1,6 +1,7 @@
 """Choosing the fast settings for the hardware at hand."""
 
 import ctypes
+import os
 import platform
 from contextlib import AbstractContextManager
 
@@ -10,6 +11,10 @@ from daformer_pl.errors import unknown_choice
 
 DTYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16, "32-true": torch.float32}
 _ALIASES = {"bf16": "bf16-mixed", "16": "16-mixed", "fp16": "16-mixed", "32": "32-true", "fp32": "32-true"}
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def default_device() -> str:

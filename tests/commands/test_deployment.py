@@ -37,6 +37,7 @@ def test_a_tree_of_mixed_sizes_with_one_bad_file(run, trained):
 
 def test_labels_are_never_overwritten(run, trained, folders):
     source = folders / "source"
+    (source / "classes.json").write_text("[]")
     assert "may be labels" in run(
         "predict", f"checkpoint={trained}", f"input={source}/images", f"output={source}", fails=True
     )
@@ -78,11 +79,13 @@ def test_an_8_bit_model_asks_for_the_range_of_a_deep_image(trained):
 def test_a_geotiff_keeps_its_place(run, trained):
     keys = (1, 1, 0, 1, 3072, 0, 1, 32633)
     tags = [(33550, "d", 3, (0.05, 0.05, 0)), (33922, "d", 6, (0, 0, 0, 367000, 5808000, 0)), (34735, "H", 8, keys)]
-    save("tile.tif", scene(0)[0], extratags=tags)
+    save("tile.tif", scene(0)[0], extratags=[*tags, (34737, "s", 0, "Réseau|".encode())])
+    Path("tile.tfw").write_text("0.05")
     run("predict", f"checkpoint={trained}", "input=tile.tif", "output=out")
     with tifffile.TiffFile("tile.tif") as image, tifffile.TiffFile("out/masks/tile.tif") as mask:
         assert mask.geotiff_metadata == image.geotiff_metadata is not None
         assert np.array_equal(mask.asarray(), load("out/masks/tile.png"))
+    assert Path("out/masks/tile.pgw").read_text() == "0.05"
 
 
 def test_a_video(run, trained):

@@ -15,7 +15,10 @@ from omegaconf import OmegaConf
 from PIL import Image
 
 from daformer_pl import Predictor
+from daformer_pl.data.decoding import read_image
+from daformer_pl.data.storage import File
 from daformer_pl.inference.checkpoint import load_model
+from daformer_pl.inference.onnx_export import Deployed
 
 
 def suggested(text):
@@ -57,6 +60,19 @@ def test_two_classes_as_0_and_255(run, tmp_path):
     assert load_json("run/metrics.json")["iou"]["yes"] is not None
 
 
+def test_150_classes_and_a_mapping_that_extends_the_files(run, tmp_path):
+    overrides = tiny_overrides(make_folders(tmp_path / "d", None, lambda mask: mask * 100), val=True)
+    Path("my.yaml").write_text("data: {values: {0: c0, 100: c1}}")
+    classes = ",".join(f"c{index}" for index in range(150))
+    run("train", *overrides, "file=my.yaml", f"data.classes=[{classes}]", "data.values={200:c149}")
+    metrics = load_json("run/metrics.json")
+    assert len(metrics["iou"]) == 150 and metrics["iou"]["c149"] is not None
+    run("export", "checkpoint=run", "output=slim.safetensors")
+    val = [override for override in overrides if override.startswith(("data.val", "trainer"))]
+    run("evaluate", "checkpoint=slim.safetensors", *val, "output=scored")
+    assert load_json("scored/metrics.json") == metrics
+
+
 def test_masks_that_count_from_one(run, tmp_path):
     overrides = tiny_overrides(make_folders(tmp_path / "d", None, lambda mask: mask + 1))
     text = run("train", *overrides, fails=True)
@@ -82,6 +98,11 @@ def test_unusual_images_are_learnt_and_predicted_at_one_scale(run, tmp_path, cha
     predictor = Predictor.load("run")
     assert predictor.preprocessing.bands == bands
     assert (predictor(root / f"val/images/0{suffix}") == load(root / "val/masks/0.png")).mean() > 0.8
+    if bands == 4 or predictor.preprocessing.value_range:
+        raw = np.atleast_3d(read_image(File(str(root / f"val/images/0{suffix}"))))
+        inputs = torch.tensor(np.broadcast_to(raw, (1, 64, 80, bands)).astype(np.float32)).permute(0, 3, 1, 2)
+        exported = Deployed(load_model("run")).eval()(inputs)[1][0].numpy()
+        assert (exported == Predictor.load("run", precision="32")(raw)).mean() > 0.999
 
 
 def test_a_messy_folder_gives_the_same_bits_as_a_clean_one(run, folders, tmp_path):
@@ -124,6 +145,13 @@ def truncate(path):
     os.truncate(path, path.stat().st_size // 2)
 
 
+def with_adaptive_palettes(root):
+    for index, colours in enumerate(([0, 0, 0, 255, 0, 0], [255, 0, 0, 0, 0, 0])):
+        mask = Image.fromarray(scene(index)[1] % 2)
+        mask.putpalette(colours)
+        save(root / f"source/masks/{index}.png", mask)
+
+
 def with_nan(root):
     save(root / "target/images/nan.tif", np.full((64, 80), np.nan, np.float32))
 
@@ -145,6 +173,8 @@ def with_nan(root):
             "is 64×80, but its image",
         ),
         (lambda root: (root / "source/masks/3.png").unlink(), "seed=0", r"3\.png has no mask"),
+        (with_adaptive_palettes, "seed=0", "Read the masks by colour"),
+        (None, "data.colours={box:[1,2,3],bar:[1,2,3]}", "the same colour"),
         (with_nan, "seed=0", r"nan\.tif holds NaN"),
         (None, "data.values={0:ignore,other:ignore}", "Every mask pixel"),
         (None, "data.values={0:ground,other:ignore}", "only the class 'ground'"),

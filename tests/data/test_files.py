@@ -7,6 +7,7 @@ import zlib
 from pathlib import Path
 
 import cv2
+import imagecodecs
 import numpy as np
 import pytest
 from helpers import LABELS, save, scene
@@ -40,7 +41,6 @@ def indexed(indices, colours):
         ("grey.png", MASK),
         ("deep.png", MASK.astype(np.uint16)),
         ("float.tif", MASK.astype(np.float32)),
-        ("grey_as_rgb.png", np.dstack([MASK] * 3)),
         ("palette.png", indexed(MASK, COLOURS)),
         ("reordered_palette.png", indexed(2 - MASK, COLOURS[::-1])),
         ("rgb.png", COLOURS[MASK]),
@@ -50,6 +50,27 @@ def indexed(indices, colours):
 )
 def test_every_container_gives_the_same_ids(name, content):
     assert np.array_equal(MaskReader(LABELS, TABLE)(saved(name, content)), MASK)
+
+
+def test_rgb_files_that_show_only_greys():
+    assert np.array_equal(MaskReader(LABELS, None)(saved("ids.png", np.dstack([MASK] * 3))), MASK)
+    reader, tile = MaskReader(LABELS, {"255-255-255": "ground", "other": "ignore"}), np.uint8(255) * (MASK > 0)
+    for content in (np.dstack([tile] * 3), tile):
+        assert np.array_equal(reader(saved("colours.png", content)), 255 - tile)
+
+
+def test_an_unlabelled_set_leaves_out_the_masks_in_its_tree():
+    for name in ("t/images/a.png", "t/masks/a.png", "t/b.png", "t/b_mask.png", "t/label_7.png"):
+        save(name, MASK)
+    assert [pair.name for pair in find_pairs(ImageSet(images="t"), False, [])] == [
+        "b.png",
+        "images/a.png",
+        "label_7.png",
+    ]
+
+
+def test_images_may_lie_below_their_masks():
+    assert paired(["m/i/a.png", "m/a.png"], images="m/i") == ({"m/i/a.png": "m/a.png"}, [])
 
 
 def test_an_unknown_colour_or_value_is_named_with_its_remedy():
@@ -80,6 +101,8 @@ def test_deep_and_many_banded_files_keep_everything():
     deep = IMAGE.astype(np.uint16) * 16
     cv2.imwrite("deep.png", deep[..., ::-1])
     assert np.array_equal(read_image(File("deep.png")), deep)
+    Path("deep.jp2").write_bytes(imagecodecs.jpeg2k_encode(deep, reversible=True))
+    assert np.array_equal(read_image(File("deep.jp2")), deep)
     five = np.dstack([deep, deep[..., :2]])
     assert np.array_equal(read_image(saved("a.tif", five, planarconfig="contig", compression="lzw")), five)
     assert np.array_equal(read_image(saved("b.tif", five.transpose(2, 0, 1))), five)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import LABELS, make_folders, save, scene, tiny_data
+from helpers import LABELS, load, make_folders, save, scene, tiny_data
 
 from daformer_pl import DomainDataModule, ImageSet, LabelSet, RareClassSampling
 from daformer_pl.batch import MARGIN, PADDING, TRUSTED
@@ -136,3 +136,12 @@ def test_the_image_cache_keeps_its_limits_and_heals(monkeypatch, tmp_path):
     monkeypatch.setattr(cache, "KEEP_FREE", 10**18)
     cache.ArrayCache(1).get("e", lambda: np.zeros(1))
     assert not Path(store.folder / "e.npy").exists()
+
+
+def test_one_file_with_hot_pixels_does_not_set_the_value_range(tmp_path, caplog):
+    root = make_folders(tmp_path / "d", lambda image: image[..., 0].astype(np.uint16) * 16)
+    clean, hot = tiny_data(root).preprocessing.value_range, load(root / "target/images/0.png")
+    hot[0, :9] = 65535
+    save(root / "target/images/hot.png", hot)
+    assert tiny_data(root).preprocessing.value_range == clean
+    assert "hot.png" in caplog.text

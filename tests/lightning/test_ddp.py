@@ -29,7 +29,7 @@ def test_two_ranks_act_as_one_run(folders):
     data = tiny_data(folders, crop=48)
     alone = tiny_module(data, architecture={"detail": 32})
     alone.load_state_dict(first["state"], strict=False)
-    quiet_trainer().validate(alone, data, verbose=False)
+    quiet_trainer(precision="bf16-mixed").validate(alone, data, verbose=False)
     assert next(iter(alone.confusions.values())).sum() == 5 * 64 * 80
     assert_same_bits(first["confusions"], alone.confusions)
 

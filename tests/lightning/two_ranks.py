@@ -27,6 +27,10 @@ class Witness(pl.Callback):
 
     def on_train_batch_start(self, trainer, module, batches, _):
         self.own = {}
+        if trainer.global_rank == 1 and trainer.global_step == 1:  # nothing to learn from, on one rank only
+            for batch in batches:
+                batch.source.labels.fill_(255)
+                batch.source.images.fill_(7)
         self.seen["samples"] += [crop for batch in batches for crops in batch for crop in crops.images]
 
     def on_before_optimizer_step(self, trainer, module, optimizer):
@@ -47,7 +51,9 @@ if __name__ == "__main__":
     data, witness = tiny_data(Path(sys.argv[1]), crop=48), Witness()
     method = Method(masked_consistency={"weight": 1, "block": 16}, self_training={"policy": "class_balanced"})
     module = tiny_module(data, method, {"detail": 32}, steps=3, accumulate=2)
-    trainer = quiet_trainer(devices=2, strategy="ddp", callbacks=[witness], val_check_interval=2)
+    trainer = quiet_trainer(
+        devices=2, strategy="ddp", precision="bf16-mixed", callbacks=[witness], val_check_interval=2
+    )
     trainer.fit(module, data)
     trainer.save_checkpoint("two.ckpt")
     results = {"state": module.state_dict(), "confusions": module.confusions}

@@ -35,3 +35,17 @@ def test_averaging_over_a_flip_makes_a_network_symmetric():
     network, images = tiling.averaged(torch.nn.Conv2d(3, 4, 3, 2), flip=True, scales=(1, 1.5)), torch.rand(1, 3, 40, 50)
     torch.testing.assert_close(network(images.flip(-1)).flip(-1), network(images))
     torch.testing.assert_close(network(images).exp().sum(1).mean(), torch.tensor(1.0))
+
+
+def test_a_6000_pixel_tile_never_exists_as_full_size_logits(monkeypatch):
+    strip, largest = tiling._strip, [0]
+
+    def watched(bands, *arguments):
+        logits = strip(bands, *arguments)
+        largest[0] = max(largest[0], logits.numel() + sum(each.numel() for _, row in bands for each in row))
+        return logits
+
+    monkeypatch.setattr(tiling, "_strip", watched)
+    image = torch.tensor([0, 9], dtype=torch.uint8).expand(1, 6000, 6000, 2)
+    assert tiling.segment(lambda x: x[..., ::4, ::4], image, (6000, 6000), 1024, 128).classes.all()
+    assert largest[0] < 0.1 * image.numel()

@@ -10,6 +10,7 @@ from daformer_pl.data.streams import SourceStream, TargetStream
 from daformer_pl.data.survey import Survey
 from daformer_pl.errors import UserError
 from daformer_pl.labels import LabelSet
+from daformer_pl.models.segmentor import PRETRAINED
 from daformer_pl.pictures import colourise, displayable, overlay, save_picture, sheet
 from daformer_pl.reporting.tables import Table
 
@@ -28,10 +29,13 @@ def check(config: dict[str, Any]) -> None:
         raise UserError(f"Found {len(survey.problems)} problem(s), listed above.")
 
     source, target = data.streams_for(settings.method)
+    if settings.encoder.weights == PRETRAINED:  # checking downloads nothing
+        settings = settings.model_copy(update={"encoder": settings.encoder.model_copy(update={"weights": None})})
+    settings.module(data)
     _classes_table(survey, source, data.labels).print()
-    value_range = data.preprocessing.value_range
-    scaling = ", ".join(f"{low:g} to {high:g}" for low, high in dict.fromkeys(value_range)) if value_range else "8-bit"
-    print(f"Crops: {data.crop}×{data.crop}, {data.preprocessing.bands} bands. Value range: {scaling}.")
+    print(
+        f"Crops: {data.crop}×{data.crop}, {data.preprocessing.bands} bands. Value range: {data.preprocessing.range_text}."
+    )
     path = settings.run_dir / "check.jpg"
     save_picture(path, _contact_sheet(source, target, data.labels))
     print(f"No problems. The first training crops are in {path}.")

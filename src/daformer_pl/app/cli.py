@@ -32,6 +32,9 @@ def _mended(argument: str) -> str:
     key, equals, value = argument.partition("=")
     if not equals or argument.startswith("-"):
         return argument
+    if re.fullmatch(r"data\.(\w+\.)?(values|colours)", key) and value.startswith("{"):
+        key = f"++{key}"  # or Hydra refuses to add entries to a table from the user's file
+        argument = f"{key}={value}"
     if _NUMERIC_PATH.fullmatch(argument):
         return f"{key}={quoted(value)}"
     try:

@@ -81,6 +81,8 @@ class DataSettings(Options):
             fields.pop("split", None)
             fields.setdefault("resize", self.resize or (replaced and replaced.resize))
             table = {"-".join(map(str, colour)): name for name, colour in (self.colours or {}).items()}
+            if len(table) < len(self.colours or {}):
+                raise UserError("data.colours gives two classes the same colour. Make them differ.")
             fields["values"] = table | fields.get("values", self.values or {}) or None
         else:
             fields.setdefault("resize", self.resize)

@@ -37,10 +37,11 @@ class EvaluateSettings(Options):
 def _data_settings(config: dict[str, Any], given_keys: list[str], card: Card) -> DataSettings:
     """Unless the command chooses other data, its `data.…` overrides apply on top of the checkpoint's own."""
     if card.data is None or {"experiment", "data", "file"} & set(given_keys):
-        return DataSettings.parse(config["data"], "data")
+        inherited = {key: value for key, value in card.reading_settings().items() if config["data"][key] is None}
+        return DataSettings.parse(config["data"] | inherited, "data")
     data = OmegaConf.create({"data": config["data"] | card.data})
     if {"data.val.images", "data.val.dataset"} & set(given_keys):
-        data.data.val = config["data"]["val"]
+        data.data.val, data.data["values"] = config["data"]["val"], card.reading_settings()["values"]
     given = OmegaConf.create(config)
     for key in given_keys:
         if key.startswith("data."):

@@ -66,6 +66,8 @@ def _fit(settings: Settings, config: dict[str, Any], folder: RunFolder, stack: E
         record_start(folder, config, data.labels.names, step, machine)
         history.rewind(step)
         log.info("Training %s from step %d on %s, with %d-pixel crops.", folder.path, step, machine, data.crop)
+        if data.preprocessing.value_range:
+            log.info("16-bit and float images are scaled from %s.", data.preprocessing.range_text)
         if settings.logger.name == "wandb":
             _add_wandb(trainer, settings, config, folder, pictures, stack)
 

@@ -1,5 +1,6 @@
 """Decoded and resized images on disk, from which a crop is read without touching the rest."""
 
+import logging
 import os
 import shutil
 import time
@@ -11,6 +12,8 @@ import numpy as np
 from filelock import FileLock
 
 from daformer_pl.files import atomic_write, cache_folder
+
+log = logging.getLogger(__name__)
 
 GIGABYTE = 10**9
 KEEP_FREE = 20 * GIGABYTE
@@ -64,3 +67,7 @@ class ArrayCache:
                         Path(path).unlink()
                         used -= stat.st_size
             self.ledger.write_bytes(used.to_bytes(8))
+            if shutil.disk_usage(self.folder).free < KEEP_FREE:
+                log.warning(
+                    "The disk of %s is too full to cache images, so loading is slow. Set DAFORMER_CACHE.", self.folder
+                )

@@ -17,7 +17,7 @@ from daformer_pl.errors import UserError, first_line
 MAX_PIXELS = 150_000_000
 MAX_BANDS = 64
 TIFF_SUFFIXES = (".tif", ".tiff")
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".gif", ".ppm", ".pgm", ".jp2", *TIFF_SUFFIXES)
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".gif", ".pgm", ".jp2", *TIFF_SUFFIXES)
 
 _ENDINGS = {"PNG": b"IEND\xaeB`\x82", "JPEG": b"\xff\xd9"}
 _GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)
@@ -100,7 +100,7 @@ def _read_tiff(file: File, stream: IO[bytes]) -> Raster:
             _upright(pixels, page.tags.valueof("Orientation", 1)),
             (page.colormap.T >> 8).astype(np.uint8) if indexed else None,
             None if no_data is None else float(no_data),
-            tuple((tag.code, tag.dtype, tag.count, tag.value, True) for tag in page.tags if tag.code in _GEO_TAGS),
+            tuple(tag.astuple() for tag in page.tags if tag.code in _GEO_TAGS),
         )
 
 
@@ -112,6 +112,8 @@ def read_raster(file: File) -> Raster:
         image, orientation = _open_with_pillow(file, io.BytesIO(content))
         if _is_deep_png(content):
             return Raster(_upright(imagecodecs.png_decode(content), orientation))
+        if image.format == "JPEG2000":
+            return Raster(imagecodecs.jpeg2k_decode(content))
         if image.mode in ("CMYK", "YCbCr", "PA"):
             image = image.convert("RGB")
         palette = np.array(image.getpalette("RGB"), np.uint8).reshape(-1, 3) if image.mode == "P" else None

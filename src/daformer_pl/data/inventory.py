@@ -1,8 +1,6 @@
 """One look at every file of a set: its size, bands, value range and class pixels. Cached by file."""
 
 import json
-import logging
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -17,12 +15,11 @@ from daformer_pl.data.masks import MaskReader, histogram
 from daformer_pl.data.pairing import Pair, find_pairs
 from daformer_pl.errors import UserError
 from daformer_pl.files import cache_folder, digest, write_text
-from daformer_pl.labels import LabelSet
+from daformer_pl.labels import IGNORE, LabelSet
 from daformer_pl.preprocessing import essential_bands, require_finite, select_bands
+from daformer_pl.runtime import usable_cores
 
-log = logging.getLogger(__name__)
-
-RECORD_VERSION = 1
+RECORD_VERSION = 2
 OUTLIERS = 1e-4  # hot and dead pixels do not set the value range
 
 
@@ -33,6 +30,7 @@ class Record(NamedTuple):
     value_range: list[list[float]] | None  # per band; None for 8 bits
     classes: list[int]
     pixels: list[int]
+    legend: dict[str, int]  # see `MaskReader.read`
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ class Inventory:
 
 @dataclass(frozen=True)
 class _Inspector:
-    read_mask: MaskReader
+    read_mask: MaskReader | None
     select: tuple[int, ...] | None
     mask_sizes_vary: bool
     thorough: bool
@@ -70,7 +68,7 @@ class _Inspector:
         except UserError as error:
             problems.append(str(error))
         try:
-            mask = self.read_mask(pair.mask) if pair.mask else None
+            mask, legend = self.read_mask.read(pair.mask) if self.read_mask and pair.mask else (None, {})
         except UserError as error:
             problems.append(str(error))
         if problems or mask is None:
@@ -80,26 +78,28 @@ class _Inspector:
                 f"{pair.mask} is {mask.shape[1]}×{mask.shape[0]}, but its image {pair.image} is "
                 f"{record.width}×{record.height} (upright, as a viewer shows it). Save both at one size."
             ]
-        counts = histogram(mask)[: len(self.read_mask.labels)]
-        return record._replace(classes=np.flatnonzero(counts).tolist(), pixels=counts[counts > 0].tolist())
+        counts = histogram(mask)[:IGNORE]
+        return record._replace(
+            classes=np.flatnonzero(counts).tolist(), pixels=counts[counts > 0].tolist(), legend=legend
+        )
 
     def _image_record(self, pair: Pair) -> Record:
         if not self.thorough and not self.select and (size := plain_image_size(pair.image)):
-            return Record(*size, 3, None, [], [])
+            return Record(*size, 3, None, [], [], {})
         image = essential_bands(select_bands(read_image(pair.image), self.select, str(pair.image)))
         require_finite(image, str(pair.image))
         height, width, bands = image.shape
         if image.dtype == np.uint8:
-            return Record(height, width, bands, None, [], [])
+            return Record(height, width, bands, None, [], [], {})
         step = max(1, min(height, width) // 512)
         value_range = np.quantile(image[::step, ::step], (OUTLIERS, 1 - OUTLIERS), axis=(0, 1))
-        return Record(height, width, bands, value_range.T.tolist(), [], [])
+        return Record(height, width, bands, value_range.T.tolist(), [], [], {})
 
 
 def _inspect_in_parallel(pairs: list[Pair], inspector: _Inspector, title: str) -> list[Record | list[str]]:
     chunk = min(64, 1 + len(pairs) // 64)
     results: list[Record | list[str]] = []
-    pool = ThreadPoolExecutor(min(16, os.cpu_count() or 1))
+    pool = ThreadPoolExecutor(min(8, usable_cores()))
     try:
         with tqdm(total=len(pairs), desc=f"Scanning {title}", unit="image", delay=1, leave=False) as progress:
             for part in pool.map(inspector, (pairs[start : start + chunk] for start in range(0, len(pairs), chunk))):
@@ -119,11 +119,11 @@ def take_inventory(
     thorough: bool = False,
 ) -> Inventory:
     """The sound files of the set; the others go to `problems`. `thorough` decodes every image, cached or not."""
-    read_mask = image_set.mask_reader(labels)
+    read_mask = image_set.mask_reader(labels) if labelled else None
     pairs = find_pairs(image_set, labelled, problems)
     inspector = _Inspector(read_mask, select, bool(image_set.public and image_set.public.mask_sizes_vary), thorough)
     place = [path and path.resolve() for path in (image_set.images, image_set.masks, image_set.root)]
-    reading = (read_mask.identity, len(labels)) if labelled else None
+    reading = (read_mask.identity, len(labels)) if read_mask else None
     key = digest(RECORD_VERSION, place, image_set.dataset, image_set.split, image_set.match, select, reading)
     path = cache_folder("statistics") / f"{key}.json"
     stamps = [digest(*pair.image, *(pair.mask or ())) for pair in pairs]

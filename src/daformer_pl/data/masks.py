@@ -1,7 +1,8 @@
 """From the values or colours in a mask file to class ids."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import cv2
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from daformer_pl.data.decoding import read_raster
 from daformer_pl.data.storage import File
 from daformer_pl.errors import UserError
+from daformer_pl.files import digest
 from daformer_pl.labels import IGNORE, LabelSet
 
 Values = Mapping[int | str, int | str]
@@ -26,7 +28,11 @@ def histogram(mask: np.ndarray) -> np.ndarray:
 
 
 def _packed(colours: np.ndarray) -> np.ndarray:
-    return colours[..., 0].astype(np.int32) << 16 | colours[..., 1].astype(np.int32) << 8 | colours[..., 2]
+    packed = colours[..., 0].astype(np.int32)
+    for band in (1, 2):
+        packed <<= 8
+        packed |= colours[..., band]
+    return packed
 
 
 def _colour_name(packed: int) -> str:
@@ -55,12 +61,13 @@ class MaskReader:
             else:
                 raise UserError(f"data.values: {key!r} is not a number, a colour such as 128-64-128, or '{OTHER}'.")
         self.has_values = bool(self.by_value)
+        self.has_table = bool(self.by_colour) and not self.has_values
         if not self.has_values:
             self.by_value = {index: index for index in range(len(labels))}
         # With two classes, 255 is as likely to be the foreground, so the user must say.
         if len(labels) > 2 and self.other is None:
             self.by_value.setdefault(IGNORE, IGNORE)
-        self.identity = (sorted(self.by_value.items()), sorted(self.by_colour.items()), self.other, first_band)
+        self.identity = digest(sorted(self.by_value.items()), sorted(self.by_colour.items()), self.other, first_band)
 
     def _class_id(self, target: int | str) -> int:
         if isinstance(target, str):
@@ -71,27 +78,36 @@ class MaskReader:
 
     def __call__(self, file: File) -> np.ndarray:
         """H×W uint8 class ids."""
+        return self.read(file)[0]
+
+    def read(self, file: File) -> tuple[np.ndarray, dict[str, int]]:
+        """The ids and, for a palette file that is read by index, the index of each colour that it shows."""
         pixels, palette, *_ = read_raster(file)
         if pixels.ndim == 3:
-            if self.first_band or pixels.shape[2] < 3 or (pixels[..., 1:3] == pixels[..., :1]).all():
+            coloured = pixels.shape[2] >= 3 and not self.first_band
+            if not coloured or (not self.has_table and (pixels[..., 1:3] == pixels[..., :1]).all()):
                 pixels = pixels[..., 0]
             elif pixels.dtype == np.uint8:
-                colours, indices = _distinct(_packed(pixels))
-                return self._from_colours(colours, file)[indices]
+                return _mapped(_packed(pixels), partial(self._from_colours, file=file)), {}
             else:
                 raise UserError(f"{file} has {pixels.shape[2]} bands of {pixels.dtype}. Save one band of class ids.")
         if pixels.dtype.kind == "f" and not (np.isfinite(pixels) & (pixels == pixels.round())).all():
             raise UserError(f"{file} holds fractions or NaN, so it is not a mask. Save whole numbers.")
         if pixels.dtype != np.uint8:
-            values, indices = _distinct(pixels.astype(np.int64))
-            return self._from_values(values, file)[indices]
+            return _mapped(pixels, partial(self._from_values, file=file)), {}
+
         values = np.flatnonzero(histogram(pixels)).tolist()
-        table = np.zeros(256, np.uint8)
-        if palette is not None and self.by_colour and not self.has_values:
-            table[values] = self._from_colours(_packed(palette.take(values, axis=0, mode="clip")).tolist(), file)
+        table, legend = np.zeros(256, np.uint8), {}
+        if palette is None:
+            table[values] = self._from_values(values, file)
+        elif self.has_table:
+            table[values] = self._from_colours(_packed(palette).take(values, mode="clip").tolist(), file)
         else:
             table[values] = self._from_values(values, file)
-        return cv2.LUT(pixels, table)
+            colours = _packed(palette).tolist()
+            unique = [value for value in values if value < len(colours) and colours.count(colours[value]) == 1]
+            legend = {_colour_name(colours[value]): value for value in unique}
+        return cv2.LUT(pixels, table), legend
 
     def _from_colours(self, colours: list[int], file: File) -> np.ndarray:
         ids = [self.by_colour.get(colour, self.other) for colour in colours]
@@ -106,14 +122,15 @@ class MaskReader:
 
     def _from_values(self, values: list[int], file: File) -> np.ndarray:
         ids = [self.by_value.get(value, self.other) for value in values]
-        as_colours = [self.by_colour.get(value * _GREY) for value in values]
-        if None not in as_colours and not self.has_values and ids != as_colours:
-            if None not in ids and max(values) < len(self.labels):
+        if self.has_table and min(values) >= 0 and max(values) <= IGNORE:
+            greys = [value * _GREY for value in values]
+            if any(value >= len(self.labels) and value * _GREY in self.by_colour for value in values):
+                return self._from_colours(greys, file)
+            if all(grey in self.by_colour for grey in greys) and ids != [self.by_colour[grey] for grey in greys]:
                 raise UserError(
                     f"{file} is grey, and its values {_some(values)} are both class ids and colours of other classes. "
-                    "Say which with 'data.values={0:NAME,1:NAME,…}'."
+                    "Save it as RGB, or say which with 'data.values={0:NAME,1:NAME,…}'."
                 )
-            ids = as_colours
         if None in ids:
             unknown = [value for value, found in zip(values, ids, strict=True) if found is None]
             raise UserError(f"{file} has the unknown value {_some(unknown)}. {self._remedy(unknown)}")
@@ -141,12 +158,12 @@ class MaskReader:
         )
 
 
-def _distinct(pixels: np.ndarray) -> tuple[list[int], np.ndarray]:
-    """The distinct values, and each pixel's index among them. Masks are mostly long runs, so only those are sorted."""
+def _mapped(pixels: np.ndarray, ids_of: Callable[[list[int]], np.ndarray]) -> np.ndarray:
+    """Through a function of the distinct values. Masks are mostly long runs, so only those are sorted."""
     flat = pixels.ravel()
     starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
-    values, indices = np.unique(flat[starts], return_inverse=True)
-    return values.tolist(), indices.astype(np.int32).repeat(np.diff(starts, append=len(flat))).reshape(pixels.shape)
+    values, indices = np.unique(flat[starts].astype(np.int64), return_inverse=True)
+    return ids_of(values.tolist())[indices].repeat(np.diff(starts, append=len(flat))).reshape(pixels.shape)
 
 
 def _some(values: list[int] | list[str]) -> str:
@@ -154,4 +171,4 @@ def _some(values: list[int] | list[str]) -> str:
 
 
 def _lossy_hint(unknown: list[int] | list[str]) -> str:
-    return " Was it saved as JPEG, or resized with smoothing?" if len(unknown) > 20 else ""
+    return " JPEG and smooth resizing also cause so many values." if len(unknown) > 20 else ""

@@ -2,13 +2,13 @@
 
 import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from daformer_pl.data.decoding import IMAGE_SUFFIXES, is_image
+from daformer_pl.data.decoding import IMAGE_SUFFIXES
 from daformer_pl.data.demo import demo_folder
 from daformer_pl.data.description import ImageSet
 from daformer_pl.data.public import PublicSet
@@ -21,6 +21,7 @@ _MASK_WORDS = "masks?|labels?|lbl|gt|seg|segmentation|annotations?|annot|anno"
 _ANY_WORDS = f"{_MASK_WORDS}|images?|img|sat|rgb"
 _MASK_MARK = re.compile(rf"(?:^|/)(?:{_MASK_WORDS})(?![a-z])|(?<![a-z])(?:{_MASK_WORDS})$", re.IGNORECASE)
 _ROLE_MARK = re.compile(rf"(?:^|(?<=/))(?:{_ANY_WORDS})(?![a-z])[-_. ]?|[-_. ]?(?<![a-z])(?:{_ANY_WORDS})$")
+_SIDECARS = {"db", "ini", "txt", "md", "csv", "json", "xml", "yaml", "xmp", "tfw", "pgw", "jgw", "prj", "ovr"}
 TOLERATED_UNPAIRED = 0.01  # of a public set: one BDD100K release lacks a few masks
 
 
@@ -39,10 +40,14 @@ def _bare_stem(name: str) -> str:
     return _ROLE_MARK.sub("", _stem(name).lower())
 
 
-def list_images(location: Path) -> dict[str, File]:
-    images = {name: file for name, file in list_files(location).items() if is_image(name)}
+def list_images(location: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> dict[str, File]:
+    files = list_files(location)
+    images = {name: file for name, file in files.items() if name.lower().endswith(suffixes)}
     if not images:
-        raise UserError(f"There are no images in {location}. These are read: {' '.join(IMAGE_SUFFIXES)}.")
+        raise UserError(f"There are no images in {location}. These are read: {' '.join(suffixes)}.")
+    skipped = Counter(name.rpartition(".")[2].lower() for name in files.keys() - images.keys() if "." in name)
+    if counts := [f"{count} .{suffix}" for suffix, count in skipped.items() if suffix not in _SIDECARS]:
+        log.warning("Skipping files of other kinds in %s: %s.", location, ", ".join(counts))
     return images
 
 
@@ -53,6 +58,18 @@ def _split_shared_folder(files: dict[str, File]) -> tuple[dict[str, File], dict[
     if len(masks) == len(files):
         raise UserError("Images and masks share a folder and cannot be told apart. End the masks' names in _mask.")
     return {name: file for name, file in files.items() if name not in masks}, masks
+
+
+def _without_masks(files: dict[str, File]) -> dict[str, File]:
+    """For an unlabelled set whose folder holds masks as well: files marked as the mask of another."""
+    marked = {name for name in files if _MASK_MARK.search(_stem(name))}
+    others = {_bare_stem(name.rpartition("/")[2]) for name in files.keys() - marked} if marked else set()
+    masks = {name for name in marked if _bare_stem(name.rpartition("/")[2]) in others}
+    if masks:
+        log.warning(
+            "Leaving out files that are named like masks:%s", listed([str(files[name]) for name in sorted(masks)], 3)
+        )
+    return {name: file for name, file in files.items() if name not in masks}
 
 
 def _match(
@@ -116,8 +133,12 @@ def find_pairs(image_set: ImageSet, labelled: bool, problems: list[str]) -> list
             masks = list_images(image_set.masks)
         elif labelled:
             raise UserError(f"The images in {image_set.images} need masks here. Set masks=DIR beside their images=DIR.")
-        if inside := set(masks.values()):  # a masks folder below the images' one
-            images = {name: file for name, file in images.items() if file not in inside}
+        else:
+            images = _without_masks(images)
+        if shared := set(masks.values()) & set(images.values()):  # one folder lies inside the other
+            outer = images if len(images) > len(shared) else masks
+            for name in [name for name, file in outer.items() if file in shared]:
+                del outer[name]
     if image_set.match:
         images = {name: file for name, file in images.items() if fnmatchcase(name, image_set.match)}
         if not images:

@@ -1,6 +1,6 @@
 """A set's images and masks at the scale that the network sees."""
 
-from functools import partial
+from functools import cached_property, partial
 
 import cv2
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from daformer_pl.data.cache import ArrayCache
 from daformer_pl.data.decoding import read_image
 from daformer_pl.data.inventory import Inventory
+from daformer_pl.data.masks import MaskReader
 from daformer_pl.files import digest
 from daformer_pl.labels import LabelSet
 from daformer_pl.preprocessing import Preprocessing, Size, fit, fitted_size
@@ -17,9 +18,12 @@ class Reader:
     def __init__(self, inventory: Inventory, labels: LabelSet, preprocessing: Preprocessing, cache: ArrayCache) -> None:
         self.inventory, self.preprocessing, self.cache = inventory, preprocessing, cache
         self.box = inventory.image_set.box
-        self.read_mask = inventory.image_set.mask_reader(labels)
+        self.labels = labels
         self._image_key = digest(self.box, preprocessing.bands, preprocessing.select, preprocessing.value_range)
-        self._mask_key = digest(self.read_mask.identity)
+
+    @cached_property
+    def read_mask(self) -> MaskReader:
+        return self.inventory.image_set.mask_reader(self.labels)
 
     def __len__(self) -> int:
         return len(self.inventory)
@@ -40,7 +44,7 @@ class Reader:
         """At the size of `image(index)`."""
         record = self.inventory.records[index]
         size = fitted_size((record.height, record.width), self.box)
-        key = digest(self.inventory.pairs[index].mask, size, self._mask_key)
+        key = digest(self.inventory.pairs[index].mask, size, self.read_mask.identity)
         return self.cache.get(key, partial(self._resized_mask, index, size))
 
     def _resized_mask(self, index: int, size: Size) -> np.ndarray:

@@ -49,7 +49,7 @@ def _members(path: str, inside: str = "") -> Iterator[tuple[str, File]]:
             yield name.removeprefix(inside).lstrip("/"), File(path, name, (info.file_size, info.CRC))
 
 
-def _walk(folder: str, prefix: str, ancestors: frozenset[int], archives: list[str]) -> Iterator[tuple[str, File]]:
+def _walk(folder: str, prefix: str, ancestors: frozenset[int]) -> Iterator[tuple[str, File]]:
     inode = hash(os.stat(folder)[1:3])
     if inode in ancestors:  # a loop of links
         return
@@ -58,9 +58,7 @@ def _walk(folder: str, prefix: str, ancestors: frozenset[int], archives: list[st
             if _is_clutter(entry.name):
                 continue
             if entry.is_dir():
-                yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {inode}, archives)
-            elif entry.name.lower().endswith(".zip"):
-                archives.append(entry.path)
+                yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {inode})
             else:
                 stat = entry.stat(follow_symlinks=entry.is_file())  # a broken link is reported when it is read
                 yield prefix + entry.name, File(entry.path, "", (stat.st_size, stat.st_mtime_ns))
@@ -73,10 +71,9 @@ def list_files(location: Path, search_archives: bool = False) -> dict[str, File]
     """
     location = Path(os.path.abspath(location))
     archive = next((path for path in (location, *location.parents) if path.is_file()), None)
-    archives: list[str] = []
     try:
         if location.is_dir():
-            found = sorted(_walk(str(location), "", frozenset(), archives))
+            found = sorted(_walk(str(location), "", frozenset()))
         elif archive and archive.suffix.lower() == ".zip":
             inside = "".join(f"{part}/" for part in location.relative_to(archive).parts)
             found = sorted(_members(str(archive), inside))
@@ -87,7 +84,8 @@ def list_files(location: Path, search_archives: bool = False) -> dict[str, File]
     except OSError as error:
         raise UserError(f"Cannot list {error.filename}: {error.strerror}.") from error
     if search_archives:
-        found += [member for path in sorted(archives) for member in sorted(_members(path))]
+        archives = [file.path for name, file in found if name.lower().endswith(".zip") and not file.member]
+        found += [member for path in archives for member in sorted(_members(path))]
     files: dict[str, File] = {}
     for name, file in found:
         files.setdefault(unicodedata.normalize("NFC", name), file)  # macOS writes accents decomposed

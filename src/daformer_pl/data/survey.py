@@ -1,7 +1,8 @@
 """All sets of a run, checked together, and the settings that follow from their content."""
 
 import logging
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -10,6 +11,7 @@ import numpy as np
 
 from daformer_pl.data.description import ImageSet
 from daformer_pl.data.inventory import Inventory, take_inventory
+from daformer_pl.data.value_range import ValueRange, common_range
 from daformer_pl.errors import UserError, listed
 from daformer_pl.files import digest
 from daformer_pl.labels import LabelSet
@@ -54,7 +56,8 @@ class Survey:
         if not problems:
             survey._check_classes(labels)
         survey._check_bands()
-        return replace(survey, problems=list(dict.fromkeys(problems)))
+        survey._check_palettes()
+        return replace(survey, problems=_merged(problems))
 
     def require_sound(self) -> None:
         if len(self.problems) == 1:
@@ -102,15 +105,20 @@ class Survey:
             if record.bands != bands
         )
 
-    def value_range(self) -> tuple[tuple[float, float], ...] | None:
-        """Of the 16-bit and float images. Three bands share one range, which keeps their colour balance."""
-        for inventories in (self.source + self.target, self.validation):
-            if found := [record.value_range for each in inventories for record in each.records if record.value_range]:
-                ranges, axes = np.array(found), (0, 1) if self.bands == 3 else 0
-                lows = np.broadcast_to(ranges[..., 0].min(axes), self.bands).tolist()
-                highs = np.broadcast_to(ranges[..., 1].max(axes), self.bands).tolist()
-                return tuple((low, high if high > low else low + 1) for low, high in zip(lows, highs, strict=True))
-        return None
+    def _check_palettes(self) -> None:
+        for inventory in (each for each in self.inventories if not each.image_set.public):
+            first_use: dict[str, tuple[int, object]] = {}
+            for pair, record in zip(inventory.pairs, inventory.records, strict=True):
+                for colour, index in record.legend.items():
+                    if (first := first_use.setdefault(colour, (index, pair.mask)))[0] != index:
+                        self.problems.append(
+                            f"{pair.mask} has the colour {colour} at palette index {index}, but {first[1]} has it at "
+                            f"{first[0]}. Read the masks by colour, with 'data.colours={{NAME:[R,G,B],…}}'."
+                        )
+                        return
+
+    def value_range(self) -> ValueRange | None:
+        return common_range(self.source + self.target) or common_range(self.validation)
 
     def crop(self) -> int:
         """The typical short side of the smallest set, in multiples of 32, up to 512."""
@@ -139,3 +147,15 @@ class Survey:
             return self
         holdout = replace(first.subset(held), image_set=first.image_set.model_copy(update={"name": HOLDOUT}))
         return replace(self, source=[first.subset(~held), *self.source[1:]], validation=[holdout])
+
+
+def _merged(problems: list[str]) -> list[str]:
+    """Each complaint once, with all the files that it is about."""
+    files = defaultdict(list)
+    for problem in dict.fromkeys(problems):
+        match = re.fullmatch(r"(.+?\.\w{3,4}) ((?:has|holds|is|cannot) .*)", problem)
+        files[match[2] if match else problem].append(match[1] if match else "")
+    return [
+        f"{first} {text}".strip() + (f" The same goes for:{listed(others, 3)}" if others else "")
+        for text, (first, *others) in files.items()
+    ]

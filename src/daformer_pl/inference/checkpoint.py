@@ -31,6 +31,14 @@ class Card(Options):
     step: int | None = None
     data: dict[str, Any] | None = None
 
+    def reading_settings(self) -> dict[str, Any]:
+        """Those of `data` that say how to read and scale further labelled images."""
+        if self.data is None:
+            return {}
+        own = [self.data.get(role, {}).get("values") for role in ("val", "source")]
+        values = next((each for each in (own[0], self.data["values"], own[1]) if isinstance(each, dict)), None)
+        return {"values": values, **{key: self.data[key] for key in ("colours", "resize", "scale")}}
+
 
 class TrainedModel(NamedTuple):
     """`reference` is the frozen pretrained encoder's tensors, if the file has them."""
@@ -51,12 +59,11 @@ def read_card(checkpoint: Path) -> Card:
 
 
 def save_slim(model: TrainedModel, path: Path) -> None:
-    """The student alone. The data config stays behind: it names the user's folders, and this file is for sharing."""
+    """The student alone. This file is for sharing, so of the data config it keeps nothing that names a folder."""
+    card = model.card.model_copy(update={"data": model.card.reading_settings() or None})
     tensors = {key: tensor.contiguous() for key, tensor in model.network.state_dict().items()}
     with atomic_write(path) as file:
-        file.write(
-            safetensors.torch.save(tensors, {CARD_KEY: model.card.model_copy(update={"data": None}).model_dump_json()})
-        )
+        file.write(safetensors.torch.save(tensors, {CARD_KEY: card.model_dump_json()}))
 
 
 def load_model(path: str | Path) -> TrainedModel:

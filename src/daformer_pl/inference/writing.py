@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,9 +14,10 @@ import tifffile
 from tqdm import tqdm
 
 from daformer_pl.data.decoding import IMAGE_SUFFIXES, is_image
-from daformer_pl.data.storage import File, list_files
+from daformer_pl.data.pairing import list_images
+from daformer_pl.data.storage import File
 from daformer_pl.errors import UserError, first_line, import_extra
-from daformer_pl.files import atomic_write, write_json
+from daformer_pl.files import atomic_write, write_json, write_text
 from daformer_pl.inference.batching import Frame, in_background, predict_frames, read_frames
 from daformer_pl.inference.predictor import Predictor, Result
 from daformer_pl.pictures import overlay, save_picture
@@ -23,8 +25,10 @@ from daformer_pl.pictures import overlay, save_picture
 log = logging.getLogger(__name__)
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpeg")
+WORLD_FILES = {".tfw": ".pgw", ".jgw": ".pgw", ".pgw": ".pgw", ".prj": ".prj"}
 SUBFOLDERS = "masks", "overlays", "confidence"
 CLASSES_FILE = "classes.json"
+MARKER = ".predictions"
 
 
 def _output_names(names: list[str]) -> dict[str, str]:
@@ -49,12 +53,13 @@ class PredictionWriter:
 
     def run(self, location: Path) -> int:
         """Returns the number of inputs. Those that could not be read end up in `failures`."""
-        files = self._inputs(location)
+        self.files = files = self._inputs(location)
         self.names = _output_names(list(files))
         labels = self.predictor.labels
         classes = [
             {"id": index, "name": name, "colour": labels.palette[index]} for index, name in enumerate(labels.names)
         ]
+        write_text(self.output / MARKER, "daformer_pl.predict may overwrite its results in this folder.\n")
         write_json(self.output / CLASSES_FILE, classes)
 
         images = {name: file for name, file in files.items() if is_image(name)}
@@ -69,21 +74,12 @@ class PredictionWriter:
         ours = [self.output / name for name in SUBFOLDERS]
         if any(location.resolve().is_relative_to(path.resolve()) for path in ours):
             raise UserError(f"The results would overwrite the input {location}. Choose another output.")
-        if not (self.output / CLASSES_FILE).exists() and (taken := next(filter(Path.exists, ours), None)):
-            raise UserError(
-                f"{taken} exists and holds no earlier predictions; it may be labels. Choose another output."
-            )
+        taken = next(filter(Path.exists, [*ours, self.output / CLASSES_FILE]), None)
+        if taken and not (self.output / MARKER).exists():
+            raise UserError(f"{taken} is not from an earlier prediction; it may be labels. Choose another output.")
         earlier = tuple(os.path.abspath(path) + os.sep for path in ours)
-        files = {
-            name: file
-            for name, file in list_files(location).items()
-            if name.lower().endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES) and not file.path.startswith(earlier)
-        }
-        if not files:
-            raise UserError(
-                f"{location} has no images or videos. These are read: {' '.join(IMAGE_SUFFIXES + VIDEO_SUFFIXES)}."
-            )
-        return files
+        files = list_images(location, IMAGE_SUFFIXES + VIDEO_SUFFIXES)
+        return {name: file for name, file in files.items() if not file.path.startswith(earlier)}
 
     def _fail(self, error: UserError) -> None:
         self.failures.append(str(error))
@@ -106,6 +102,9 @@ class PredictionWriter:
         frame, result = predicted
         name = self.names[frame.key]
         self._save_maps(name, result, frame.georeference)
+        for suffix, ours in WORLD_FILES.items():
+            if (beside := Path(str(self.files[frame.key])).with_suffix(suffix)).is_file():
+                shutil.copyfile(beside, self.output / "masks" / f"{name}{ours}")
         if self.overlays:
             save_picture(
                 self.output / "overlays" / f"{name}.jpg", overlay(frame.pixels, result.mask, self.predictor.labels)

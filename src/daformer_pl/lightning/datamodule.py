@@ -1,7 +1,6 @@
 """The LightningDataModule: labelled source sets, unlabelled target sets, and sets to score."""
 
 import itertools
-import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -25,6 +24,7 @@ from daformer_pl.data.transforms import CropTransforms, TransformSpec
 from daformer_pl.errors import UserError
 from daformer_pl.labels import LabelSet
 from daformer_pl.preprocessing import Preprocessing
+from daformer_pl.runtime import usable_cores
 from daformer_pl.signals import STOP_SIGNALS
 from daformer_pl.uda.method import Method
 
@@ -144,8 +144,7 @@ class DomainDataModule(pl.LightningDataModule):
     def _loader(self, make: Callable[[int], Any], sampler: DistributedSampler) -> DataLoader:
         assert self.trainer is not None
         device = self.trainer.strategy.root_device.type
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        automatic = 0 if device == "cpu" else min(8, cores // self.trainer.num_devices)
+        automatic = 0 if device == "cpu" else min(8, usable_cores() // self.trainer.num_devices)
         return DataLoader(
             _Made(make),
             batch_size=None,
