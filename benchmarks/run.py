@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from copy import deepcopy
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -20,13 +21,17 @@ import cv2
 import inputs
 import torch
 
-from daformer_pl import DomainDataModule, ImageSet, Predictor
+from daformer_pl import Architecture, DomainDataModule, ImageSet, Predictor, build_segmentor
 from daformer_pl.data.sampling import PAPER_SAMPLING
 from daformer_pl.labels import CITYSCAPES
+from daformer_pl.lightning.checkpointing import AtomicCheckpointIO
 from daformer_pl.models.decoders import DECODERS
 from daformer_pl.models.encoders import DILATED_CNNS, MIT_DEPTHS
+from daformer_pl.models.segmentor import Segmentor
 from daformer_pl.preprocessing import Preprocessing
 from daformer_pl.run_folder import RunFolder
+from daformer_pl.runtime import autocast, default_device, tune_allocator
+from daformer_pl.uda.terms import View, cross_entropy
 
 GPU = torch.cuda.is_available()
 SMALL_NETWORK = {"encoder": "resnet18", "width": 64}
@@ -99,12 +104,30 @@ class Benchmarks:
         self._train("gta2cs_mic_hrda", "experiment=gta2cs_mic_hrda", steps=2)
 
     def networks(self) -> None:
-        """At 512×512 on a GPU, and at 256×256 on a CPU."""
-        size = () if GPU else ("data.crop=256", "data.scale=0.5")
-        for encoder in (*MIT_DEPTHS, *DILATED_CNNS, "dinov2_s"):
-            self._train(f"{encoder} + deeplabv2", f"encoder={encoder}", "decoder=deeplabv2", *size, steps=3)
-        for decoder in DECODERS:
-            self._train(f"mit_b0 + {decoder}", "encoder=mit_b0", f"decoder={decoder}", *size, steps=3)
+        """One student pass, forward and backward, on two crops."""
+        tune_allocator()
+        device = default_device()
+        pairs = [(encoder, "deeplabv2") for encoder in (*MIT_DEPTHS, *DILATED_CNNS, "vit_small_patch14_dinov2")]
+        for encoder, decoder in pairs + [("mit_b0", decoder) for decoder in DECODERS]:
+            network = build_segmentor(Architecture(encoder=encoder, decoder=decoder), weights=None).to(device)
+
+            def student_pass(side: int, network: Segmentor = network) -> float:
+                images = torch.rand(2, 3, side, side, device=device)
+                with autocast("auto", device):
+                    loss = cross_entropy(network.training_pass(images), View(images, images.max(1).indices))
+                loss.backward()
+                return loss.item()
+
+            small, large = (typical_seconds(lambda _, side=side: student_pass(side), 1) for side in (160, 512))
+            print(f"{encoder} + {decoder}: {small:.2f} s at 160×160, {large:.2f} s at 512×512", flush=True)
+
+    def saving(self) -> None:
+        for encoder in ("mit_b0", "mit_b5"):
+            network = build_segmentor(Architecture(encoder=encoder), weights=None)
+            state = {str(copy): deepcopy(network.state_dict()) for copy in range(5)}  # student, teacher, FD, Adam
+            save = AtomicCheckpointIO().save_checkpoint
+            seconds = typical_seconds(lambda _, state=state, save=save: save(state, "last.ckpt"), 1)
+            print(f"saving a checkpoint of {os.path.getsize('last.ckpt') / 1e9:.2f} GB: {seconds:.2f} s")
 
     def loader(self) -> None:
         cv2.setNumThreads(0)
@@ -113,10 +136,13 @@ class Benchmarks:
         for cache_gb, title in ((0, "without the cache"), (100, "after the first pass")):
             settings = {"rcs": PAPER_SAMPLING, "max_class_share": 0.75, "augment": ["HorizontalFlip"]}
             streams = DomainDataModule(CITYSCAPES, source, target, crop=512, cache_gb=cache_gb, **settings).streams()
-            seconds = typical_seconds(lambda _, both=streams: [each.batch(range(40)) for each in both], 1)
+            seconds = typical_seconds(
+                lambda _, both=streams: [s.batch([i, 20 + i]) for s in both for i in range(20)], 1
+            )
             print(f"one source and one target crop, {title}: {seconds / 40 * 1e3:.1f} ms")
 
     def predict(self) -> None:
+        tune_allocator()
         checkpoint = inputs.model(Path("b5.safetensors"), Preprocessing(resize=(1024, 512)))
         predictor, image = Predictor.load(checkpoint), inputs.scene(0, 1024, 512)[0]
         print(f"Predictor on 1024×512: {typical_seconds(lambda _: predictor(image), 5):.2f} s")

@@ -34,8 +34,8 @@ hydra:
     dir: ${sweep_folder:${run_dir},${name},${oc.select:sweep.name,null}}
     subdir: .
   callbacks:
-    report:
-      _target_: daformer_pl.app.sweep.ShowReport
+    sweep:
+      _target_: daformer_pl.app.sweep.SweepCallback
   help:
     template: |
       Train:        python -m daformer_pl.train experiment=NAME [GROUP=OPTION …] [key=value …]

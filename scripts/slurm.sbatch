@@ -9,5 +9,5 @@
 #SBATCH --signal=USR1@120
 #SBATCH --requeue
 set -euo pipefail
-srun .venv/bin/python -m daformer_pl.train \
+srun --kill-on-bad-exit=1 .venv/bin/python -m daformer_pl.train \
   "trainer.num_nodes=$SLURM_JOB_NUM_NODES" "trainer.devices=$SLURM_NTASKS_PER_NODE" "$@"

@@ -48,7 +48,7 @@ def signal_at(step, number, monkeypatch):
     ("step", "number", "extra"),
     [
         (3, signal.SIGTERM, []),
-        (5, signal.SIGUSR1, ["hrda.detail=32", "loss=mic", "loss.self_training.policy=prototypes"]),
+        (4, signal.SIGUSR1, ["hrda.detail=32", "loss=mic", "loss.self_training.policy=prototypes"]),
         (6, signal.SIGINT, []),
     ],
 )
@@ -70,6 +70,7 @@ def test_a_finished_or_different_run_is_never_overwritten(run, folders):
     before = {path: path.read_bytes() for path in RUN.path.rglob("*.*")}
     assert "finished already" in run("train", *tiny_overrides(folders), "data.workers=1")
     assert "seed: 0 → 1" in run("train", *tiny_overrides(folders), "seed=1", fails=True)
+    assert "each: 1.0 → 0.1" in run("train", *tiny_overrides(folders), "+loss.augmentation.each=0.1", fails=True)
     assert "is a training run" in run("evaluate", "checkpoint=run", "output=run", fails=True)
     assert {path: path.read_bytes() for path in RUN.path.rglob("*.*")} == before
 

@@ -9,6 +9,7 @@ from omegaconf import OmegaConf
 
 from daformer_pl.reporting.runs import find_runs, group_runs
 from daformer_pl.reporting.summaries import heat_maps, regime_table
+from daformer_pl.run_folder import RunFolder
 
 
 def sweep(folders, *overrides, code=0):
@@ -45,6 +46,14 @@ def test_the_submitit_launcher_runs_jobs(folders):
     assert load_json(folder / "run.json")["seed"] == 3 and (folder / "metrics.json").exists()
 
 
+def test_sweeps_that_would_go_wrong_are_refused(run, monkeypatch):
+    assert "share a folder" in run("train", "-m", "experiment=demo", "data.root=a,b", fails=True)
+    assert "run_dir=DIR" in run("train", "-m", "experiment=demo,gta2cs", fails=True)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert "under torchrun" in run("train", "-m", "experiment=demo", "seed=0,1", fails=True)
+    assert not Path("runs").exists()
+
+
 def copy_run(trained, name, miou, **changes):
     folder = Path(shutil.copytree(trained, f"all/{name}", ignore=shutil.ignore_patterns("*.ckpt")))
     config = OmegaConf.load(folder / "config.yaml")
@@ -55,8 +64,8 @@ def copy_run(trained, name, miou, **changes):
     return folder
 
 
-@pytest.mark.parametrize("experiment", ["gta2cs", "demo"])
-def test_a_paper_table_has_the_papers_figures_only_on_its_data(trained, experiment):
+@pytest.mark.parametrize(("experiment", "overrides"), [("gta2cs", []), ("demo", []), ("gta2cs", ["data.val.images=a"])])
+def test_a_paper_table_has_the_papers_figures_only_on_its_data(trained, experiment, overrides):
     layout = {"name": "t", "title": "T", "rows": {"r": {"label": "Net", "gta2cs": {"uda": 58.2, "oracle": 76.4}}}}
     for regime, mious in {"source_only": [30, 32], "uda": [50, 54], "oracle": [80, 80]}.items():
         for seed, miou in enumerate(mious):
@@ -64,10 +73,13 @@ def test_a_paper_table_has_the_papers_figures_only_on_its_data(trained, experime
             copy_run(trained, f"{regime}{seed}", miou, seed=seed, **settings)
     for config in Path("all").glob("*/config.yaml"):
         config.write_text(config.read_text().replace("name: folders", f"name: {experiment}"))
+        RunFolder(config.parent).update_record(starts=[{"overrides": overrides}])
     table = regime_table(group_runs(find_runs([Path("all")])))
     ours = {"setting": "Net", "source only": "31.0 ± 1.4", "UDA": "52.0 ± 2.8", "oracle": "80.0 ± 0.0", "Rel.": "65.0%"}
     papers = (
-        {"UDA (paper)": "58.2", "oracle (paper)": "76.4", "Rel. (paper)": "76.2%"} if experiment == "gta2cs" else {}
+        {"UDA (paper)": "58.2", "oracle (paper)": "76.4", "Rel. (paper)": "76.2%"}
+        if experiment == "gta2cs" and not overrides
+        else {}
     )
     assert [dict(zip(table.header, row, strict=True)) for row in table.rows] == [ours | papers]
 

@@ -14,6 +14,9 @@ from helpers import (
     tiny_overrides,
 )
 
+from daformer_pl import Architecture, build_segmentor
+from daformer_pl.lightning.ranks import SyncBatchNorm
+
 
 def test_two_ranks_act_as_one_run(folders):
     finish(start(Path(__file__).with_name("two_ranks.py"), folders, env={"PYTHONPATH": str(ROOT / "tests")}))
@@ -47,3 +50,12 @@ def test_two_nodes_under_torchrun(folders):
         finish(node)
     (run_folder,) = Path("runs/folders").iterdir()
     assert load_json(run_folder / "metrics.json")["step"] == 2
+
+
+def test_syncing_batchnorm_keeps_timms_activations():
+    network = build_segmentor(Architecture(encoder="test_efficientnet", width=8), weights=None).eval()
+    images, plugin = torch.rand(1, 3, 64, 64), SyncBatchNorm()
+    expected = network(images)
+    converted = plugin.revert(plugin.apply(plugin.apply(network))).eval()
+    assert any(isinstance(module, torch.nn.SyncBatchNorm) for module in converted.modules())
+    assert torch.equal(converted(images), expected)

@@ -33,9 +33,8 @@ def check(config: dict[str, Any]) -> None:
         settings = settings.model_copy(update={"encoder": settings.encoder.model_copy(update={"weights": None})})
     settings.module(data)
     _classes_table(survey, source, data.labels).print()
-    print(
-        f"Crops: {data.crop}×{data.crop}, {data.preprocessing.bands} bands. Value range: {data.preprocessing.range_text}."
-    )
+    images = data.preprocessing
+    print(f"Crops: {data.crop}×{data.crop}, {images.bands} bands. Value range: {images.range_text}.")
     path = settings.run_dir / "check.jpg"
     save_picture(path, _contact_sheet(source, target, data.labels))
     print(f"No problems. The first training crops are in {path}.")

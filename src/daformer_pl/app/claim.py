@@ -10,8 +10,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from filelock import FileLock, Timeout
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 
+from daformer_pl.app.settings import Settings
 from daformer_pl.errors import UserError, listed
 from daformer_pl.files import write_text
 from daformer_pl.run_folder import RunFolder, flattened, is_free
@@ -30,6 +32,13 @@ _LIBRARIES = [
 LOCK_PATIENCE = 10  # seconds; the loader workers of a killed run keep its lock for up to 5
 
 
+def _defining(config: dict[str, Any]) -> dict[str, Any]:
+    """With the defaults filled in, so that a key that is only added or removed counts too."""
+    settings = Settings.parse(config)
+    values = flattened(settings.model_dump()) | {"trainer.devices": settings.trainer.device_count}
+    return {key: value for key, value in values.items() if not is_free(key)}
+
+
 def require_same_run(folder: RunFolder, config: dict[str, Any]) -> None:
     """A start that never reached a checkpoint has nothing to lose, so its settings may be corrected."""
     if not folder.record():
@@ -39,12 +48,8 @@ def require_same_run(folder: RunFolder, config: dict[str, Any]) -> None:
         return
     if not folder.checkpoint.exists() and folder.record()["status"] != "finished":
         return
-    before, now = flattened(folder.config()), flattened(config)
-    changes = [
-        f"{key}: {before[key]} → {now[key]}"
-        for key in now
-        if key in before and before[key] != now[key] and not is_free(key)
-    ]
+    before, now = _defining(folder.config()), _defining(config)
+    changes = [f"{key}: {before.get(key)} → {now.get(key)}" for key in before | now if before.get(key) != now.get(key)]
     if changes:
         raise UserError(
             f"{folder.path} holds a run with other settings:{listed(changes, 30)}\n"
@@ -73,6 +78,7 @@ def record_start(folder: RunFolder, config: dict[str, Any], classes: tuple[str, 
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "step": step,
         "hardware": hardware,
+        "overrides": list(HydraConfig.get().overrides.task),
         "versions": {"python": platform.python_version()}
         | {name: importlib.metadata.version(name) for name in _LIBRARIES},
     }

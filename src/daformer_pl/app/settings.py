@@ -63,6 +63,10 @@ class TrainerSettings(Options):
     validate_every: PositiveInt | None
     pictures_every: PositiveInt | None
 
+    @property
+    def device_count(self) -> int:
+        return self.devices if isinstance(self.devices, int) else len(self.devices)
+
 
 class LoggerSettings(Options):
     name: Literal["local", "wandb"]

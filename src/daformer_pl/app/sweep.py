@@ -1,5 +1,6 @@
 """Sweeps. Each job is a fresh single-run process, which keeps DDP, CUDA and W&B state apart."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -7,12 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import CompactHydraException
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
 from daformer_pl.app.cli import quoted
 from daformer_pl.app.naming import RUNS, run_name
+from daformer_pl.errors import UserError, short_errors
+from daformer_pl.run_folder import is_free
 from daformer_pl.signals import STOP_SIGNALS
 
 
@@ -47,7 +51,7 @@ def run_job() -> None:
     received = []
 
     def forward(number: int, frame: object) -> None:
-        received.append(number)
+        received.append(signal.Signals(number))
         job.send_signal(number)
 
     job = subprocess.Popen(command)
@@ -56,6 +60,8 @@ def run_job() -> None:
     for number, handler in previous.items():
         signal.signal(number, handler)
     if received:
+        if received[0].name == "SIGUSR2":  # submitit's sign of a time limit; its own handler requeues the job
+            signal.raise_signal(received[0])
         sys.exit(128 + received[0])
     _report(sweep_folder, show=False)  # after every job: Hydra calls nothing at the end of a sweep with a failure
     if code:
@@ -72,6 +78,27 @@ def _report(sweep_folder: Path, show: bool) -> None:
         write_report(runs, sweep_folder, show)
 
 
-class ShowReport(Callback):
+def _require_sound(config: DictConfig) -> None:
+    steps = os.environ.get("SLURM_STEP_NUM_TASKS", 1)
+    if max(int(os.environ.get("WORLD_SIZE", 1)), int(steps)) > 1:
+        raise UserError(
+            "A sweep starts its own processes, so it cannot run under torchrun or srun. Start it once, with "
+            "trainer.devices=N, or with hydra/launcher=submitit_slurm."
+        )
+    for override in OverridesParser.create().parse_overrides(list(config.hydra.overrides.task)):
+        key = override.key_or_group
+        if override.is_sweep_override() and is_free(key):
+            raise UserError(
+                f"{key} does not define a run, so its jobs would share a folder. Give each its own run_dir."
+            )
+        if override.is_sweep_override() and key == "experiment" and not config.run_dir:
+            raise UserError("Name the folder for a sweep over experiments, with run_dir=DIR.")
+
+
+class SweepCallback(Callback):
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        with short_errors():
+            _require_sound(config)
+
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
         _report(Path(config.hydra.sweep.dir), show=True)

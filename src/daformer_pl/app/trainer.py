@@ -13,6 +13,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from daformer_pl.app.settings import TrainerSettings
 from daformer_pl.errors import UserError, first_line
+from daformer_pl.lightning.ranks import SyncBatchNorm
 from daformer_pl.runtime import default_device, resolve_precision
 
 # Lightning's advice that does not apply here
@@ -24,7 +25,8 @@ _NOISE = (
 
 def is_first_process() -> bool:
     """Known before the ranks connect, under Lightning's own launcher, torchrun or SLURM."""
-    return not any(int(os.environ.get(name, 0)) for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
+    names = ["RANK"] if "TORCHELASTIC_RUN_ID" in os.environ else ["RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"]
+    return not any(int(os.environ.get(name, 0)) for name in names)
 
 
 def device_type(settings: TrainerSettings) -> str:
@@ -47,7 +49,7 @@ def build_trainer(settings: TrainerSettings, plugins: tuple[Any, ...] = (), **ar
         logging.getLogger("daformer_pl").setLevel(logging.ERROR)
 
     device = device_type(settings)
-    devices = settings.devices if isinstance(settings.devices, int) else len(settings.devices)
+    devices = settings.device_count
     several = devices * settings.num_nodes > 1
     if settings.sync_batchnorm and several and device != "cuda":
         raise UserError("trainer.sync_batchnorm needs CUDA GPUs. Leave it off.")
@@ -59,6 +61,8 @@ def build_trainer(settings: TrainerSettings, plugins: tuple[Any, ...] = (), **ar
         )
     if SLURMEnvironment.detect() and "TORCHELASTIC_RUN_ID" not in os.environ:
         plugins = (*plugins, SLURMEnvironment(auto_requeue=False))  # which would save inside a signal handler
+    if settings.sync_batchnorm and several:
+        plugins = (*plugins, SyncBatchNorm())
     precision: Any = resolve_precision(settings.precision, device)
     try:
         return pl.Trainer(
@@ -67,7 +71,6 @@ def build_trainer(settings: TrainerSettings, plugins: tuple[Any, ...] = (), **ar
             num_nodes=settings.num_nodes,
             strategy=DDPStrategy(broadcast_buffers=False, gradient_as_bucket_view=True) if several else "auto",
             precision=precision,
-            sync_batchnorm=settings.sync_batchnorm and several,
             plugins=list(plugins),
             log_every_n_steps=settings.log_every,
             enable_model_summary=False,

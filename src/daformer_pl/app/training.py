@@ -22,6 +22,7 @@ from daformer_pl.lightning.checkpointing import AtomicCheckpointIO, Checkpointin
 from daformer_pl.lightning.history import HistoryLogger
 from daformer_pl.lightning.pictures import Pictures
 from daformer_pl.lightning.progress import StepProgress
+from daformer_pl.lightning.ranks import gather
 from daformer_pl.run_folder import RunFolder
 from daformer_pl.runtime import tune_allocator
 
@@ -34,6 +35,7 @@ def train(config: dict[str, Any]) -> None:
     assert settings.run_dir is not None
     folder = RunFolder(settings.run_dir)
     with ExitStack() as stack:
+        stack.push(_leave_together)
         if is_first_process() and folder.path.exists():
             stack.enter_context(claimed(folder))
         require_same_run(folder, config)
@@ -44,6 +46,12 @@ def train(config: dict[str, Any]) -> None:
     if is_first_process():
         print_scores(folder.metrics())
         log.info("The model is %s; pictures are in %s.", folder.checkpoint, folder.pictures)
+
+
+def _leave_together(failure: type[BaseException] | None, *_: object) -> None:
+    """A launcher kills rank 0, which may still be closing its logs, as soon as another rank exits with an error."""
+    if failure is Interrupted:
+        gather(None)
 
 
 def _fit(settings: Settings, config: dict[str, Any], folder: RunFolder, stack: ExitStack) -> None:
@@ -110,7 +118,7 @@ def _endings(trainer: pl.Trainer, folder: RunFolder) -> Iterator[None]:
         log.info("Saved step %d. Run the same command to continue.", trainer.global_step)
         raise
     except SIGTERMException:  # before the first step; Lightning would exit with 0
-        raise Interrupted(signal.SIGTERM) from None
+        raise SystemExit(128 + signal.SIGTERM) from None
     except UserError:
         if trainer.is_global_zero:
             folder.update_record(status="failed")

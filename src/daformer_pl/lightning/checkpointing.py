@@ -45,7 +45,6 @@ class Checkpointing(pl.callbacks.Checkpoint):
     def __init__(self, path: Path, every: int, io: AtomicCheckpointIO) -> None:
         self.path, self.every, self.io = path, every, io
         self.received = 0
-        self.waiting = False
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: Any) -> None:
         self.previous = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
@@ -58,19 +57,18 @@ class Checkpointing(pl.callbacks.Checkpoint):
         self.received = number
 
     def on_train_batch_end(self, trainer: pl.Trainer, pl_module: Any, *_: Any) -> None:
-        # Lightning does not make up for a validation after a resume, so a periodic save waits for it.
+        # Lightning does not make up for a validation after a resume, so saving waits for it.
         validates = any(trainer.num_val_batches) and trainer.global_step % (trainer.val_check_batch or 1) == 0
-        due = is_due(trainer, pl_module, self.every)
-        self.waiting = due and validates and trainer.global_step < pl_module.schedule.steps
-        self._save_or_stop(trainer, due and not self.waiting)
+        if not validates or trainer.global_step >= pl_module.schedule.steps:
+            self._save_or_stop(trainer, pl_module)
 
     def on_validation_end(self, trainer: pl.Trainer, pl_module: Any) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking and not trainer.should_stop:
-            self._save_or_stop(trainer, self.waiting)
+            self._save_or_stop(trainer, pl_module)
 
-    def _save_or_stop(self, trainer: pl.Trainer, save: bool) -> None:
+    def _save_or_stop(self, trainer: pl.Trainer, pl_module: Any) -> None:
         received = max(gather(self.received))
-        if save or received:
+        if received or is_due(trainer, pl_module, self.every):
             trainer.save_checkpoint(self.path, weights_only=False)
             if failure := next(filter(None, gather(self.io.failure)), None):
                 raise UserError(failure)

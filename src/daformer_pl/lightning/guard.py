@@ -8,7 +8,10 @@ from torch import Tensor, nn
 from daformer_pl.errors import UserError
 from daformer_pl.lightning.ranks import gather
 
-_ADVICE = "The last checkpoint is untouched. Lower schedule.rate, set schedule.clip=1, or try trainer.precision=32."
+_ADVICE = (
+    "The last checkpoint is untouched. Start a new run_dir, from that checkpoint with init=FILE if you like, with a "
+    "lower schedule.rate, schedule.clip=1, or trainer.precision=32."
+)
 
 
 class FiniteGuard:

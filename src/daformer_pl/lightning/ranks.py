@@ -5,6 +5,10 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+from pytorch_lightning.plugins import LayerSync
+from timm.layers import convert_sync_batchnorm
+
+from daformer_pl.errors import UserError, first_line
 
 T = TypeVar("T")
 
@@ -16,7 +20,12 @@ def _distributed() -> bool:
 @lru_cache(maxsize=1)
 def _host_group(world: object) -> Any:
     """Through NCCL, the host would have to wait for the GPU."""
-    return dist.new_group(backend="gloo")
+    try:
+        return dist.new_group(backend="gloo")
+    except RuntimeError as error:
+        raise UserError(
+            f"The ranks cannot connect ({first_line(error)}). Set GLOO_SOCKET_IFNAME to their network."
+        ) from error
 
 
 def gather(value: T) -> list[T]:
@@ -33,3 +42,14 @@ def share_buffers(module: torch.nn.Module) -> None:
     if _distributed():
         for buffer in module.buffers():
             dist.broadcast(buffer, src=0)
+
+
+class SyncBatchNorm(LayerSync):
+    """Lightning's own conversion drops the activation that many timm models keep inside their BatchNorm."""
+
+    def apply(self, model: torch.nn.Module) -> torch.nn.Module:
+        converted = any(isinstance(module, torch.nn.SyncBatchNorm) for module in model.modules())
+        return model if converted else convert_sync_batchnorm(model)
+
+    def revert(self, model: torch.nn.Module) -> torch.nn.Module:
+        return model  # in eval mode it is an ordinary BatchNorm

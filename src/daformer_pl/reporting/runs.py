@@ -50,6 +50,13 @@ class Run:
             if not is_free(key) and key != "seed" and not key.startswith(unused)
         }
 
+    @property
+    def departures(self) -> list[str]:
+        """The overrides that make the run differ from its experiment's row."""
+        keys = {override: override.partition("=")[0].lstrip("+") for override in self.record["starts"][-1]["overrides"]}
+        standard = "experiment", "row", "regime", "seed"
+        return [override for override, key in keys.items() if key == "file" or not (key in standard or is_free(key))]
+
     def curve(self, key: str) -> dict[int, float]:
         return {row["step"]: row[key] for row in self.history if key in row}
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
@@ -11,6 +12,7 @@ from daformer_pl.reporting.runs import REGIME, Group, Run, spread
 from daformer_pl.reporting.tables import Table, number
 
 LAMBDA, TEMPERATURE = "loss.feature_distance.weight", "data.rcs.temperature"
+_DATA_OVERRIDE = re.compile(r"\W*(file=|data=|data\.(source|target|labelled_target|val|classes))")
 REGIMES = {"source_only": "source only", "uda": "UDA", "oracle": "oracle"}
 
 
@@ -67,7 +69,8 @@ def regime_table(groups: Sequence[Group]) -> Table | None:
     columns: dict[str, list[str]] = defaultdict(list)
     for leader in leaders:
         entry = layout.get(leader.settings["row"], {})
-        published = entry.get(leader.settings["name"], {})  # by experiment, so only on the paper's data sets
+        other_data = any(_DATA_OVERRIDE.match(override) for override in leader.runs[0].departures)
+        published = {} if other_data else entry.get(leader.settings["name"], {})
         varied = {key: value for key, value in leader.varied.items() if key != REGIME}
         label = Group(leader.runs, varied | ({"row": entry["label"]} if entry else {})).label
         columns["setting"].append(label)
@@ -83,6 +86,10 @@ def regime_table(groups: Sequence[Group]) -> Table | None:
             columns[name].append(f"{uda / oracle:.1%}" if uda is not None and oracle else "–")
     shown = {name: cells for name, cells in columns.items() if set(cells) != {"–"} or name in REGIMES.values()}
     title = sweep["title"] if layout else "Source only, adapted, and trained on the target's labels"
+    everywhere = [
+        each for each in leaders[0].runs[0].departures if all(each in other.runs[0].departures for other in groups)
+    ]
+    title += f", with {' '.join(everywhere)}" if layout and everywhere else ""
     return Table(f"{title} (mIoU)", list(shown), [list(row) for row in zip(*shown.values(), strict=True)])
 
 
