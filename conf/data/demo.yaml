@@ -5,7 +5,8 @@ crop: 64
 batch_size: 4
 cache_gb: 0
 ignored_rows: [0, 0]
-tile: 256
+tile: 64
+overlap: 32
 rcs: {min_pixels: 40}
 source: {dataset: demo, split: rendered}
 target: {dataset: demo, split: foggy_train}

@@ -8,5 +8,5 @@ defaults:
 name: demo
 loss:
   self_training: {momentum: 0.99}
-schedule: {steps: 800}
+schedule: {steps: 600}
 trainer: {validate_every: 200}

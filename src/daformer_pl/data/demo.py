@@ -1,4 +1,4 @@
-"""Two generated domains of street scenes: a clean rendering, and a camera in fog."""
+"""Two generated domains of street scenes: a clean rendering, and a camera in fog under orange lamps."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from filelock import FileLock
 from daformer_pl.files import cache_folder
 from daformer_pl.pictures import save_picture
 
-VERSION = 1
+VERSION = 2
 HEIGHT, WIDTH = 96, 160
 SPLITS = {"rendered": 300, "foggy_train": 300, "foggy_val": 100}
 SKY, BUILDING, VEGETATION, SIDEWALK, ROAD, CAR, PERSON, SIGN = range(8)
@@ -25,7 +25,7 @@ class Scene:
         self.image = np.zeros((HEIGHT, WIDTH, 3), np.float32)
         self.mask = np.zeros((HEIGHT, WIDTH), np.uint8)
         self.horizon = rng.uniform(0.42, 0.58) * HEIGHT
-        self.centre = rng.uniform(0.3, 0.7) * WIDTH
+        self.centre = rng.uniform(0.4, 0.8) * WIDTH
         self._backdrop()
         self._ground()
         things = [self._car] * rng.integers(0, 4) + [self._tree] * rng.integers(0, 3)
@@ -108,7 +108,7 @@ class Scene:
 
 
 def _photographed(scene: Scene, rng: np.random.Generator) -> np.ndarray:
-    """Rough surfaces, patchy fog that thickens with distance, a soft lens and sensor noise."""
+    """Rough surfaces, patchy lamp-lit fog that thickens with distance, a soft lens and sensor noise."""
 
     def noise(cell: int) -> np.ndarray:
         coarse = rng.standard_normal((HEIGHT // cell + 1, WIDTH // cell + 1), np.float32)
@@ -118,8 +118,8 @@ def _photographed(scene: Scene, rng: np.random.Generator) -> np.ndarray:
     image = scene.image * (1 + roughness * noise(2) + 0.08 * noise(12))
     nearness = ((np.arange(HEIGHT) - scene.horizon) / (HEIGHT - scene.horizon)).clip(0, 1)[:, None, None]
     fog = (rng.uniform(0.3, 0.7) * (1 - 0.4 * nearness) + 0.05 * noise(32)).clip(0, 0.85)
-    image = image * (1 - fog) + fog * np.array([0.72, 0.68, 0.6]) * rng.uniform(0.8, 1.1)
-    return cv2.GaussianBlur(image, (0, 0), 0.6) + rng.normal(0, 0.025, image.shape)
+    image = image * (1 - fog) + fog * np.array([0.75, 0.55, 0.35]) * rng.uniform(0.8, 1.1)
+    return cv2.GaussianBlur(image, (0, 0), 0.6) + rng.normal(0, 0.04, image.shape)
 
 
 def demo_folder() -> Path:

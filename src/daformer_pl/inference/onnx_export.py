@@ -58,6 +58,7 @@ def _trace(deployed: Deployed, size: tuple[int, int] | None) -> Any:
             dynamic_shapes=({0: torch.export.Dim.DYNAMIC, **sides},),
             dynamo=True,
             verbose=False,
+            optimize=False,  # which would take as long again; runtimes optimise when they load
         )
 
 

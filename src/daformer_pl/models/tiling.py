@@ -10,6 +10,7 @@ from torch import Tensor
 from daformer_pl.models.segmentor import MIN_SIDE
 from daformer_pl.tensors import resize, to_unit_range, window_starts
 
+BATCH_PIXELS = 1 << 20  # small windows go through the network together
 STRIP_VALUES = 1 << 22  # full-size logits exist only this many at a time
 
 Network = Callable[[Tensor], Tensor]
@@ -65,11 +66,16 @@ def segment(
     batch, height, width, _ = images.shape
     rows, columns = _spans(height, size[0], tile, overlap), _spans(width, size[1], tile, overlap)
 
-    def window(row: slice, column: slice) -> Tensor:
-        pixels = to_unit_range(images[:, row, column])
-        logits = network(resize(pixels, tuple(max(side, MIN_SIDE) for side in pixels.shape[-2:])))
-        # As the authors do, go through the input's size on the way to any other.
-        return logits if size == (height, width) else resize(logits, pixels.shape[-2:])
+    def row_of_windows(row: slice) -> list[Tensor]:
+        crops = [images[:, row, column] for column, _ in columns]
+        together = max(1, BATCH_PIXELS // crops[0][..., 0].numel())
+        results: list[Tensor] = []
+        for first in range(0, len(crops), together):
+            pixels = to_unit_range(torch.cat(crops[first : first + together]))
+            logits = network(resize(pixels, tuple(max(side, MIN_SIDE) for side in pixels.shape[-2:])))
+            # As the authors do, go through the input's size on the way to any other.
+            results += (logits if size == (height, width) else resize(logits, pixels.shape[-2:])).split(batch)
+        return results
 
     classes = torch.empty((batch, *size), dtype=torch.uint8, device=images.device)
     certainty = torch.empty_like(classes, dtype=torch.float32) if confidence else None
@@ -77,7 +83,7 @@ def segment(
     top = 0
     for index, (source_rows, output_rows) in enumerate(rows):
         bands = [band for band in bands if band[0].stop > top]
-        bands.append((output_rows, [window(source_rows, column) for column, _ in columns]))
+        bands.append((output_rows, row_of_windows(source_rows)))
         class_count = bands[0][1][0].shape[1]
         complete = rows[index + 1][1].start if index + 1 < len(rows) else size[0]
         while top < complete:
