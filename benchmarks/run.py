@@ -142,7 +142,6 @@ class Benchmarks:
             print(f"one source and one target crop, {title}: {seconds / 40 * 1e3:.1f} ms")
 
     def predict(self) -> None:
-        tune_allocator()
         checkpoint = inputs.model(Path("b5.safetensors"), Preprocessing(resize=(1024, 512)))
         predictor, image = Predictor.load(checkpoint), inputs.scene(0, 1024, 512)[0]
         print(f"Predictor on 1024×512: {typical_seconds(lambda _: predictor(image), 5):.2f} s")
