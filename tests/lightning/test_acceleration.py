@@ -48,7 +48,7 @@ def test_a_compiled_run_resumes_and_has_the_eager_gradients(folders, device, mod
         time.sleep(0.02)
     os.kill(process.pid, signal.SIGUSR1)
     finish(process, 128 + signal.SIGUSR1)
-    assert "WON'T CONVERT" not in train(folders, *settings, f"trainer.compile={mode}")
+    assert "without torch.compile" not in train(folders, *settings, f"trainer.compile={mode}")
     assert_same_gradients("run", "plain")
 
 

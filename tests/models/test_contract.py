@@ -68,8 +68,10 @@ def test_any_encoder_goes_with_any_decoder(encoder, decoder):
 @every_network
 def test_bf16_gradients_agree_with_fp32(fields, device):
     network = build(fields)
-    exact = gradients(network, (4, 128, 128), device=device)
-    fast = gradients(network, (4, 128, 128), torch.bfloat16, device)
+    # ResNeSt normalises one pooled value per image, which is ill-conditioned in a small batch at any precision.
+    size = (16, 64, 64) if "resnest" in fields["encoder"] else (4, 128, 128)
+    exact = gradients(network, size, device=device)
+    fast = gradients(network, size, torch.bfloat16, device)
     # Some gradients, such as that of a bias before BatchNorm, are zero but for rounding.
     floor = 0.05 * torch.stack([gradient.norm() for gradient in exact.values()]).median()
     errors = {name: float((fast[name] - exact[name]).norm() / max(exact[name].norm(), floor)) for name in exact}

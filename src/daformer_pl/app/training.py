@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import pytorch_lightning as pl
+import torch
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from daformer_pl.app.claim import claimed, record_start, require_same_run
@@ -119,6 +120,11 @@ def _endings(trainer: pl.Trainer, folder: RunFolder) -> Iterator[None]:
         raise
     except SIGTERMException:  # before the first step; Lightning would exit with 0
         raise SystemExit(128 + signal.SIGTERM) from None
+    except torch.OutOfMemoryError as error:
+        raise UserError(
+            "The GPU is out of memory. Pass trainer.activation_checkpointing=true, or lower data.batch_size "
+            "(schedule.accumulate makes up for it), data.crop or data.tile."
+        ) from error
     except UserError:
         if trainer.is_global_zero:
             folder.update_record(status="failed")

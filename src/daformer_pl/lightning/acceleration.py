@@ -1,5 +1,6 @@
 """Optional ways to trade start-up time for speed, and speed for memory."""
 
+import logging
 from typing import Any
 
 import pytorch_lightning as pl
@@ -7,7 +8,9 @@ import torch
 from timm.models.pvt_v2 import Attention, MlpWithDepthwiseConv
 from timm.models.vision_transformer import Block
 
-from daformer_pl.errors import UserError
+from daformer_pl.errors import UserError, first_line
+
+log = logging.getLogger(__name__)
 
 _REPEATED = Attention, MlpWithDepthwiseConv, Block
 
@@ -25,14 +28,18 @@ class ActivationCheckpointing(pl.Callback):
 class Compilation(pl.Callback):
     """Compiles the blocks that a transformer repeats or, for `cuda_graphs`, each encoder as a whole.
 
-    Validation, whose sizes vary, stays eager. So does whatever fails to compile, as on a machine with no compiler.
+    Validation, whose sizes vary, stays eager. So does everything on a machine with no compiler.
     """
 
     def __init__(self, cuda_graphs: bool = False) -> None:
         self.cuda_graphs = cuda_graphs
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: Any) -> None:
-        torch._dynamo.config.suppress_errors = True
+        try:
+            torch.compile(lambda values: values * 2 + 1)(torch.ones(8, device=pl_module.device))
+        except torch._dynamo.exc.TorchDynamoException as error:
+            log.warning("Training without torch.compile, which does not work here: %s", first_line(error))
+            return
         torch._dynamo.config.recompile_limit = 64  # stages × grad modes × HRDA's views
         for module in pl_module.modules():
             if self.cuda_graphs and type(module) is type(pl_module.network.encoder):
