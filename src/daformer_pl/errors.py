@@ -1,6 +1,7 @@
 """Mistakes that the user can mend. Commands print them without a traceback."""
 
 import importlib
+import io
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -37,6 +38,8 @@ def import_extra(module: str, extra: str) -> ModuleType:
 @contextmanager
 def short_errors() -> Iterator[None]:
     """End on a user's mistake with its message and exit code 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a class's name need not fit the console's encoding
     try:
         yield
     except UserError as error:
