@@ -9,4 +9,4 @@ defaults:
 name: camvid_day2dusk_dinov2
 loss:
   self_training: {momentum: 0.99}
-schedule: {rate: 2.0e-5, decoder_factor: 30.0}
+schedule: {rate: 2.0e-5, decoder_factor: 200.0}

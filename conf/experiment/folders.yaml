@@ -5,6 +5,6 @@ defaults:
   - override /decoder: vfm
 
 name: folders
-schedule: {steps: 4000, rate: 2.0e-5, decoder_factor: 30.0, warmup: 200}
+schedule: {steps: 4000, rate: 2.0e-5, decoder_factor: 200.0, warmup: 100}
 loss:
   self_training: {momentum: 0.99}
