@@ -20,6 +20,7 @@ SHEET_ROWS, CROPS_PER_ROW = 6, 2
 def check(config: dict[str, Any]) -> None:
     settings = Settings.parse(config)
     assert settings.run_dir is not None
+    path = settings.run_dir / "check.jpg"
     data = settings.datamodule()
     data.survey = survey = data.take_survey(thorough=True)
     _sets_table(survey).print()
@@ -35,7 +36,6 @@ def check(config: dict[str, Any]) -> None:
     _classes_table(survey, source, data.labels).print()
     images = data.preprocessing
     print(f"Crops: {data.crop}×{data.crop}, {images.bands} bands. Value range: {images.range_text}.")
-    path = settings.run_dir / "check.jpg"
     save_picture(path, _contact_sheet(source, target, data.labels))
     print(f"No problems. The first training crops are in {path}.")
 
