@@ -44,5 +44,5 @@ def create_decoder(name: str, encoder: Encoder, classes: int, width: int | None,
     constructor, default_width = DECODERS[name]
     layout = Layout(tuple(encoder.channels), tuple(encoder.strides), classes, width or default_width, dropout)
     if len(set(encoder.strides)) == 1 and name not in _LAST_LEVEL_ONLY:
-        return WithPyramid(layout, constructor)
+        return WithPyramid(layout, constructor, uses_second=constructor is not DeepLabV3Plus)
     return constructor(layout)

@@ -29,13 +29,13 @@ class VFMDecoder(nn.Module):
 
 
 class WithPyramid(nn.Module):
-    """Enlarges the first two of equally coarse levels, for a decoder that expects fine ones."""
+    """Enlarges the first of equally coarse levels four times and, if the decoder `uses_second`, that one twice."""
 
-    def __init__(self, layout: Layout, decoder: Callable[[Layout], Decoder]) -> None:
+    def __init__(self, layout: Layout, decoder: Callable[[Layout], Decoder], uses_second: bool) -> None:
         super().__init__()
         (first, second, *rest), (stride, _, *other_strides) = layout.channels, layout.strides
         self.first = nn.Sequential(_doubling(first), _doubling(first // 2))
-        self.second = _doubling(second)
+        self.second = _doubling(second) if uses_second else nn.Identity()
         channels, strides = (first // 4, second // 2, *rest), (stride / 4, stride / 2, *other_strides)
         self.decoder = decoder(layout._replace(channels=channels, strides=strides))
 
