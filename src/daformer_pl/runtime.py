@@ -40,8 +40,9 @@ def autocast(precision: str, device_type: str) -> AbstractContextManager[object]
 def tune_allocator() -> None:
     """Stop glibc from returning large buffers to the system, only to fault them in again on the next step."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, fast_bins = -1, -4, 1
+        trim_threshold, mmap_max, fast_bins, arenas = -1, -4, 1, -8
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_max, 0)
         libc.mallopt(trim_threshold, -1)
+        libc.mallopt(arenas, 1)  # so that one thread can reuse what another has freed
         libc.mallopt(fast_bins, 0)  # their small blocks keep large free ones from merging

@@ -72,7 +72,7 @@ def test_feature_distance_is_finite_at_zero_and_without_things(label):
     term = FeatureDistanceTerm(Frozen(Same()), 1.0, [1], 0.75, pool_ranks=False)
     loss = term(Prediction([], features, features.detach()), View(features, torch.full((1, 8, 8), label)))
     assert loss == 0
-    assert torch.equal(torch.autograd.grad(loss, features)[0], torch.zeros_like(features))
+    assert torch.equal(torch.autograd.grad(loss + 0 * features.sum(), features)[0], torch.zeros_like(features))
 
 
 def test_class_balanced_selection_keeps_half_of_a_doubtful_class():

@@ -40,11 +40,10 @@ class LeanAttention(Attention):
 
 class LeanMlp(MlpWithDepthwiseConv):
     def forward(self, x: Tensor, feat_size: list[int]) -> Tensor:
-        hidden = _as_tokens(self.dwconv(_as_maps(self.fc1(x), feat_size)))
-        return _recomputed(self._project, hidden) if hidden.requires_grad else self._project(hidden)
+        def mlp(tokens: Tensor) -> Tensor:
+            return self.fc2(self.act(_as_tokens(self.dwconv(_as_maps(self.fc1(tokens), feat_size)))))
 
-    def _project(self, hidden: Tensor) -> Tensor:
-        return self.fc2(self.act(hidden))
+        return _recomputed(mlp, x) if x.requires_grad else mlp(x)
 
 
 class LeanLinear(nn.Linear):

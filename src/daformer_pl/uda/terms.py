@@ -51,8 +51,8 @@ def dominated_cells(labels: Tensor, size: Sequence[int], classes: Tensor, ratio:
 
 
 @torch.no_grad()
-def _reference_features(reference: Frozen, prediction: Prediction) -> Tensor:
-    return reference.network(prediction.encoder_input)[-1].float()
+def _reference_features(reference: Frozen, images: Tensor) -> Tensor:
+    return reference.network(images)[-1].float()
 
 
 class FeatureDistanceTerm:
@@ -66,18 +66,27 @@ class FeatureDistanceTerm:
         self.cells: Tensor | None = None  # of the latest batch, for pictures
 
     def __call__(self, prediction: Prediction, view: View) -> Tensor:
-        difference = prediction.features.float() - _reference_features(self.reference, prediction)
-        distances = torch.linalg.vector_norm(difference, dim=1)  # its gradient at 0 is 0
+        features, images = prediction.features, prediction.encoder_input
         if self.things is None:
-            return self.weight * distances.mean()
-        self.things = self.things.to(distances.device)
-        self.cells = dominated_cells(view.labels, distances.shape[-2:], self.things, self.ratio)
-        count = self.cells.sum().float()
+            return self.weight * self._distances(features, images).mean()
+        self.things = self.things.to(features.device)
+        self.cells = cells = dominated_cells(view.labels, features.shape[-2:], self.things, self.ratio)
+        count = cells.sum().float()
         count = mean_over_ranks(count) if self.pool_ranks else count
-        return self.weight * (distances * self.cells).sum() / torch.where(count > 0, count, 1)
+        if cells.is_cpu:  # where it costs no wait to see which crops need the frozen pass
+            needed = cells.any(dim=(1, 2))
+            if not needed.any():
+                return count.new_zeros(())
+            features, images, cells = features[needed], images[needed], cells[needed]
+        return self.weight * (self._distances(features, images) * cells).sum() / torch.where(count > 0, count, 1)
+
+    def _distances(self, features: Tensor, images: Tensor) -> Tensor:
+        difference = features.float() - _reference_features(self.reference, images)
+        return torch.linalg.vector_norm(difference, dim=1)  # its gradient at 0 is 0
 
 
 def distillation(prediction: Prediction, view: View, reference: Frozen, weight: float) -> Tensor:
     """The cosine distance from the frozen encoder's features, over all cells."""
-    similarity = F.cosine_similarity(prediction.features.float(), _reference_features(reference, prediction), dim=1)
+    expected = _reference_features(reference, prediction.encoder_input)
+    similarity = F.cosine_similarity(prediction.features.float(), expected, dim=1)
     return weight * (1 - similarity).mean()
