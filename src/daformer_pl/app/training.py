@@ -20,6 +20,7 @@ from daformer_pl.inference.checkpoint import read_card
 from daformer_pl.lightning import weights_and_biases
 from daformer_pl.lightning.acceleration import ActivationCheckpointing, Compilation
 from daformer_pl.lightning.checkpointing import AtomicCheckpointIO, Checkpointing, Interrupted
+from daformer_pl.lightning.cuda_graphs import CudaGraphs
 from daformer_pl.lightning.history import HistoryLogger
 from daformer_pl.lightning.pictures import Pictures
 from daformer_pl.lightning.progress import StepProgress
@@ -94,8 +95,10 @@ def _trainer(settings: Settings, folder: RunFolder, history: HistoryLogger, pict
     callbacks = [StepProgress(), pictures, Checkpointing(folder.checkpoint, settings.checkpoint.every, io)]
     if settings.trainer.activation_checkpointing:
         callbacks.append(ActivationCheckpointing())
-    if settings.trainer.compile:
-        callbacks.append(Compilation(cuda_graphs=settings.trainer.compile == "cuda_graphs"))
+    elif settings.trainer.compile:  # recomputing restores random states, which a graph cannot
+        callbacks.append(CudaGraphs())
+    if settings.trainer.compile is True:
+        callbacks.append(Compilation())
     return build_trainer(
         settings.trainer,
         plugins=(io,),

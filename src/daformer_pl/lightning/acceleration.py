@@ -26,13 +26,10 @@ class ActivationCheckpointing(pl.Callback):
 
 
 class Compilation(pl.Callback):
-    """Compiles the blocks that a transformer repeats or, for `cuda_graphs`, each encoder as a whole.
+    """Compiles the blocks that a transformer repeats.
 
     Validation, whose sizes vary, stays eager. So does everything on a machine with no compiler.
     """
-
-    def __init__(self, cuda_graphs: bool = False) -> None:
-        self.cuda_graphs = cuda_graphs
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: Any) -> None:
         try:
@@ -42,13 +39,8 @@ class Compilation(pl.Callback):
             return
         torch._dynamo.config.recompile_limit = 64  # stages × grad modes × HRDA's views
         for module in pl_module.modules():
-            if self.cuda_graphs and type(module) is type(pl_module.network.encoder):
-                module.compile(mode="reduce-overhead", dynamic=False)
-            elif not self.cuda_graphs and isinstance(module, _REPEATED):
+            if isinstance(module, _REPEATED):
                 module.compile(dynamic=False)
-
-    def on_train_batch_start(self, *_: Any) -> None:
-        torch.compiler.cudagraph_mark_step_begin()
 
     def on_validation_start(self, *_: Any) -> None:
         torch.compiler.set_stance("force_eager")

@@ -51,7 +51,7 @@ class Monitor(pl.Callback):
         self._show(means, trainer)
         speed = {"train/seconds_per_step": seconds / self.steps, "train/crops_per_second": self.crops / seconds}
         if pl_module.device.type == "cuda":
-            speed["train/peak_gpu_gb"] = torch.cuda.max_memory_allocated(pl_module.device) / 1e9
+            speed["train/peak_gpu_gb"] = torch.cuda.memory_reserved(pl_module.device) / 1e9
         log_values(trainer, {**means, **speed, "train/rate": pl_module.schedule.rate_at(trainer.global_step - 1)})
         self._restart()
 
