@@ -6,6 +6,7 @@ from pathlib import Path
 from helpers import load_json, make_folders
 
 from daformer_pl.inference.checkpoint import load_model
+from daformer_pl.run_folder import RunFolder
 
 
 def test_format_1(run):
@@ -17,5 +18,10 @@ def test_format_1(run):
         assert (card.labels.names, card.step) == (("ground", "box", "bar"), 2)
         assert (network.decoder.classifier.weight == 2**-7).all()
     assert "its log reaches step 2" in run("report", "run")
-    assert "from step 2" in run("train", *load_json("run/run.json")["starts"][0]["overrides"])
+    overrides = load_json("run/run.json")["starts"][0]["overrides"]
+    assert "seed: 0 → 1" in run("train", *overrides, "seed=1", fails=True)
+    text = run("train", *overrides, "checkpoint.every=7")
+    assert "from step 2" in text and "keeps the settings of release 0.1.0" in text
+    config = RunFolder(Path("run")).config()
+    assert (config["loss"]["self_training"]["policy"], config["checkpoint"]["every"]) == ("paper", 7)
     assert load_json("run/metrics.json")["step"] == 4

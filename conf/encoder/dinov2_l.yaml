@@ -1,3 +1,4 @@
 name: vit_large_patch14_dinov2.lvd142m
 weights: pretrained
 drop_path: null
+patch: null # input pixels per patch; under 14 enlarges the image

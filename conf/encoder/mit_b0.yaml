@@ -1,3 +1,4 @@
 name: mit_b0
 weights: pretrained
 drop_path: null
+patch: null

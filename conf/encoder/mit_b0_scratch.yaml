@@ -1,3 +1,4 @@
 name: mit_b0
 weights: null
 drop_path: null
+patch: null

@@ -1,3 +1,4 @@
 name: resnest200
 weights: pretrained
 drop_path: null
+patch: null

@@ -1,3 +1,4 @@
 name: resnest50
 weights: pretrained
 drop_path: null
+patch: null

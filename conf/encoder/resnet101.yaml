@@ -1,3 +1,4 @@
 name: resnet101
 weights: pretrained
 drop_path: null
+patch: null

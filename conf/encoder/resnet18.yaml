@@ -1,3 +1,4 @@
 name: resnet18.a1_in1k
 weights: pretrained
 drop_path: null
+patch: null

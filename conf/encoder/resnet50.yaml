@@ -1,3 +1,4 @@
 name: resnet50
 weights: pretrained
 drop_path: null
+patch: null

@@ -2,11 +2,14 @@
 defaults:
   - override /data: camvid_day2dusk
   - override /encoder: dinov2_s
-  - override /decoder: vfm
-  - override /loss: vfm
-  - override /schedule: short
+  - override /decoder: fine
+  - override /loss: aligned
+  - override /schedule: dinov2
 
 name: camvid_day2dusk_dinov2
+encoder: {patch: 11}
+data: {crop: 198, tile: 198, overlap: 66}
 loss:
-  self_training: {momentum: 0.99}
-schedule: {rate: 2.0e-5, decoder_factor: 200.0}
+  feature_distance: {weight: 0.0}
+schedule: {frozen_blocks: 4}
+trainer: {validate_every: "${schedule.steps}"}

@@ -6,6 +6,8 @@ self_training:
   policy: paper # or confident, class_balanced, prototypes
 class_mix: true
 augmentation: {jitter: 0.8, brightness: 0.2, gain: 0.2, saturation: 0.2, hue: 0.2, blur: 0.5}
+dice:
+  weight: 0.0 # also in the baselines
 feature_distance:
   weight: 0.005 # λ_FD
   classes: things # or all

@@ -17,6 +17,7 @@ class Schedule(Options):
 
     rate: the encoder's learning rate. Everything after it learns `decoder_factor` times as fast.
     layer_decay: each block of a plain ViT gets this share of the next one's rate.
+    frozen_blocks: this many of a plain ViT's first blocks, and its embeddings, are not trained.
     accumulate: batches whose gradients are averaged for one step.
     clip: the largest gradient norm.
     """
@@ -27,6 +28,7 @@ class Schedule(Options):
     warmup: NonNegativeInt = 1500
     weight_decay: Weight = 0.01
     layer_decay: Share = 1.0
+    frozen_blocks: NonNegativeInt = 0
     accumulate: PositiveInt = 1
     clip: PositiveFloat | None = None
 

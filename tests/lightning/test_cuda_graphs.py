@@ -7,20 +7,24 @@ from daformer_pl import Method
 from daformer_pl.lightning.cuda_graphs import CudaGraphs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-EVERYTHING = Method(self_training={"flip": True, "threshold": 0}, masked_consistency={"weight": 1, "block": 16})
+EVERYTHING = Method(
+    self_training={"flip": True, "threshold": 0, "policy": "aligned"},
+    masked_consistency={"weight": 1, "block": 16},
+    dice={"weight": 1},
+)
 
 
 def trained(folders, architecture, callbacks, change=lambda network: None, **options):
     """The running means of the gradients, and BatchNorm's statistics."""
     data = tiny_data(folders, workers=0)
-    module = tiny_module(data, EVERYTHING, architecture, rate=1e-9)
+    module = tiny_module(data, EVERYTHING, architecture, rate=1e-9, frozen_blocks=2)
     for parameter in module.network.parameters():  # or a hidden block is all zeros, where LayerNorm is singular
         if not parameter.any():
             torch.nn.init.normal_(parameter, std=0.03)
     change(module.network)
     trainer = quiet_trainer(accelerator="cuda", devices=1, callbacks=callbacks, **options)
     trainer.fit(module, data)
-    moments = [trainer.optimizers[0].state[each]["exp_avg"] for each in module.network.parameters()]
+    moments = [each["exp_avg"] for each in trainer.optimizers[0].state.values()]
     return [torch.cat([each.flatten().cpu() for each in kind]) for kind in (moments, module.network.buffers())]
 
 
@@ -34,7 +38,7 @@ def assert_alike(ours, theirs, tolerance):
     "architecture",
     [
         {"encoder": "mit_b0"},
-        {"encoder": "test_vit", "decoder": "vfm", "drop_path": 0.3},
+        {"encoder": "test_vit", "decoder": "fine", "drop_path": 0.3},
         {"encoder": "test_resnet", "decoder": "danet"},
         {"encoder": "mit_b0", "detail": 32},
     ],

@@ -96,6 +96,20 @@ def test_clipping_bounds_the_unscaled_gradient(folders, scaled):
     assert first_gradient(folders, 2, [fp16_on_cpu()] * scaled, clip=0.01).norm() == pytest.approx(0.01, rel=1e-3)
 
 
+def test_a_vits_rates_fall_block_by_block_and_frozen_blocks_stay(folders):
+    data = tiny_data(folders)
+    vit = {"encoder": "test_vit", "decoder": "fine", "patch": 8}
+    module = tiny_module(data, architecture=vit, steps=1, layer_decay=0.5, frozen_blocks=3, weight_decay=0)
+    model = module.network.encoder.model
+    watched = [model.pos_embed, *(block.attn.proj.weight for block in model.blocks), model.norm.weight]
+    before = [each.detach().clone() for each in watched]
+    quiet_trainer().fit(module, data)
+    # Adam's first step moves a weight by its rate.
+    moved = [float((each.detach() - old).abs().max()) / 1e-3 for each, old in zip(watched, before, strict=True)]
+    assert moved == pytest.approx([0, 0, 0, 0, 0.25, 0.5, 1, 1], rel=0.01)
+    assert module.network.encoder(torch.rand(1, 3, 64, 80))[-1].shape[-2:] == (8, 10)
+
+
 def test_a_users_own_checkpoint_is_enough_to_predict(folders):
     data, trainer = tiny_data(folders), quiet_trainer()
     module = tiny_module(data)
@@ -116,7 +130,7 @@ def test_a_non_finite_loss_names_its_step_and_term(folders):
 @GPU
 def test_the_step_never_waits_for_the_gpu(folders):
     data = tiny_data(folders)
-    module = tiny_module(data, steps=4)
+    module = tiny_module(data, Method(self_training={"policy": "aligned"}, dice={"weight": 1}), steps=4)
     hooks = Hooks(
         on_train_batch_start=lambda trainer, *_: torch.cuda.set_sync_debug_mode(2 * (trainer.global_step == 2)),
         on_train_batch_end=lambda *_: torch.cuda.set_sync_debug_mode(0),

@@ -7,12 +7,19 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daformer_pl.batch import Prediction
+from daformer_pl import Architecture, build_segmentor
+from daformer_pl.batch import TRUSTED, Crops, Head, Prediction
 from daformer_pl.uda import augment, mixing, policies
+from daformer_pl.uda.pseudo_labels import PseudoLabeller, SelfTraining
 from daformer_pl.uda.teacher import Frozen
-from daformer_pl.uda.terms import FeatureDistanceTerm, View, dominated_cells
+from daformer_pl.uda.terms import FeatureDistanceTerm, View, dice, distillation, dominated_cells
 
 unit = st.integers(0, 255).map(lambda value: value / 255)
+
+
+class Same(torch.nn.Module):
+    def forward(self, images):
+        return [images]
 
 
 @given(st.tuples(unit, unit, unit), st.floats(-0.5, 0.5))
@@ -64,10 +71,6 @@ def test_a_cell_needs_three_quarters_of_one_thing_class():
 
 @pytest.mark.parametrize("label", [0, 1])
 def test_feature_distance_is_finite_at_zero_and_without_things(label):
-    class Same(torch.nn.Module):
-        def forward(self, images):
-            return [images]
-
     features = torch.rand(1, 4, 2, 2, requires_grad=True)
     term = FeatureDistanceTerm(Frozen(Same()), 1.0, [1], 0.75, pool_ranks=False)
     loss = term(Prediction([], features, features.detach()), View(features, torch.full((1, 8, 8), label)))
@@ -89,3 +92,51 @@ def test_prototypes_overrule_a_narrow_mistake():
     logits = 5 * features
     logits[0, :, 0, 9] = torch.tensor([0.5, 0])
     assert policies.Prototypes(2, 2, 0.968).adjust(logits, features).argmax(1).flatten().tolist() == [0] * 5 + [1] * 5
+
+
+def aligned_labels(source_shares, probabilities):
+    policy, trusted = policies.Aligned(3, 1, 0.968), torch.ones_like(probabilities[:, 0], dtype=torch.bool)
+    policy.expect(source_shares)
+    for _ in range(600):
+        labels = policy.relabel(probabilities.argmax(1), probabilities, trusted)
+    return labels.flatten().tolist()
+
+
+def test_alignment_restores_a_narrowly_lost_class_but_invents_no_absent_one():
+    probabilities = torch.tensor([[0.998, 0.001, 0.001]] * 18 + [[0.6, 0.399, 0.001]] * 2).T[None, :, None]
+    assert aligned_labels([0.6, 0.1, 0.3], probabilities) == [0] * 18 + [1] * 2
+
+
+def test_alignment_changes_nothing_where_the_shares_are_the_sources():
+    torch.manual_seed(0)
+    probabilities = (2 * torch.randn(1, 3, 1, 50)).softmax(1)
+    labels = aligned_labels(probabilities.mean((0, 2, 3)).tolist(), probabilities)
+    assert labels == probabilities.argmax(1).flatten().tolist()
+
+
+def test_dice_counts_a_small_class_like_a_large_one_and_skips_unweighted_pixels():
+    labels = torch.tensor([0] * 9000 + [1] * 100 + [255] * 50 + [2] * 50).view(1, 1, -1)
+    weights = (labels != 2).float()
+
+    def loss(guess):
+        logits = 50.0 * torch.nn.functional.one_hot(guess, 3).movedim(-1, 1)
+        return dice(Prediction([Head(logits)], logits, logits), View(logits, labels, weights), weight=2)
+
+    assert loss((labels == 1).long()) == pytest.approx(0, abs=1e-6)
+    assert loss(torch.zeros_like(labels)) == pytest.approx(2 * (100 / 18101 + 100 / 101) / 2)
+
+
+def test_distillation_is_the_cosine_distance_from_the_frozen_features():
+    images = torch.randn(2, 4, 3, 3)
+    losses = [distillation(Prediction([], factor * images, images), None, Frozen(Same()), 0.5) for factor in (3, -1)]
+    assert losses == pytest.approx([0, 1], abs=1e-6)
+
+
+def test_a_flipping_teacher_labels_a_mirrored_crop_alike():
+    torch.manual_seed(0)
+    network = build_segmentor(Architecture(encoder="test_vit", decoder="vfm", classes=3), weights=None)
+    images, regions = torch.rand(1, 3, 64, 64), torch.full((1, 64, 64), TRUSTED)
+    for flip in (False, True):
+        labeller = PseudoLabeller(network, SelfTraining(flip=flip), 3, pool_ranks=False)
+        plain, mirrored = (labeller(Crops(each, regions, regions)).confidence for each in (images, images.flip(-1)))
+        assert torch.allclose(plain, mirrored.flip(-1), atol=1e-6) == flip

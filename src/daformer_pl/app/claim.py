@@ -1,22 +1,28 @@
 """Taking hold of a run folder without harming what is in it."""
 
 import importlib.metadata
+import logging
 import platform
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 
+from daformer_pl.app.cli import plain
 from daformer_pl.app.settings import Settings
+from daformer_pl.app.trainer import is_first_process
 from daformer_pl.errors import UserError, listed
 from daformer_pl.files import write_text
 from daformer_pl.run_folder import RunFolder, flattened, is_free
+
+log = logging.getLogger(__name__)
 
 _LIBRARIES = [
     "daformer-pl",
@@ -39,6 +45,36 @@ def _defining(config: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if not is_free(key)}
 
 
+def _changes(folder: RunFolder, config: dict[str, Any]) -> list[str]:
+    before, now = _defining(folder.config()), _defining(config)
+    return [f"{key}: {before.get(key)} → {now.get(key)}" for key in before | now if before.get(key) != now.get(key)]
+
+
+def _defining_overrides(overrides: Iterable[str]) -> set[str]:
+    return {override for override in overrides if not is_free(override.lstrip("+").partition("=")[0])}
+
+
+def as_started(folder: RunFolder, config: dict[str, Any]) -> dict[str, Any]:
+    """`config`, or the run's own settings where only a new release's presets have changed what its command means."""
+    beginnings = [start for start in folder.record().get("starts", []) if start["step"] == 0]
+    if not (beginnings and folder.checkpoint.exists()):
+        return config
+    release, overrides = beginnings[-1]["versions"]["daformer-pl"], beginnings[-1]["overrides"]
+    same_command = _defining_overrides(overrides) == _defining_overrides(HydraConfig.get().overrides.task)
+    edited = config["file"] and Path(config["file"]).expanduser().stat().st_mtime > folder.config_file.stat().st_mtime
+    if release == importlib.metadata.version("daformer-pl") or not same_command or edited:
+        return config
+    if not (changes := _changes(folder, config)):
+        return config
+    if is_first_process():
+        log.info("This run keeps the settings of release %s, which have since changed:%s", release, listed(changes, 30))
+    settings = OmegaConf.create(folder.config())
+    for key, value in flattened(config).items():
+        if is_free(key):
+            OmegaConf.update(settings, key, value)
+    return plain(settings)
+
+
 def require_same_run(folder: RunFolder, config: dict[str, Any]) -> None:
     """A start that never reached a checkpoint has nothing to lose, so its settings may be corrected."""
     if not folder.record():
@@ -48,9 +84,7 @@ def require_same_run(folder: RunFolder, config: dict[str, Any]) -> None:
         return
     if not folder.checkpoint.exists() and folder.record()["status"] != "finished":
         return
-    before, now = _defining(folder.config()), _defining(config)
-    changes = [f"{key}: {before.get(key)} → {now.get(key)}" for key in before | now if before.get(key) != now.get(key)]
-    if changes:
+    if changes := _changes(folder, config):
         raise UserError(
             f"{folder.path} holds a run with other settings:{listed(changes, 30)}\n"
             f"Restore them to continue it, or choose another run_dir (with init={folder.checkpoint} to build on it)."

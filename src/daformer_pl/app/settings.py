@@ -15,7 +15,7 @@ from daformer_pl.labels import LabelSet
 from daformer_pl.lightning.datamodule import DomainDataModule
 from daformer_pl.lightning.module import DAFormerModule
 from daformer_pl.models.decoders.blocks import Classifier
-from daformer_pl.models.segmentor import Architecture, Segmentor, build_segmentor
+from daformer_pl.models.segmentor import Architecture, Patch, Segmentor, build_segmentor
 from daformer_pl.models.weights import load_strictly
 from daformer_pl.optim import Schedule
 from daformer_pl.options import Options, Share, UserPath
@@ -29,6 +29,7 @@ class EncoderSettings(Options):
     name: str
     weights: str | None
     drop_path: Share | None
+    patch: Patch | None = None
 
 
 class DecoderSettings(Options):
@@ -97,7 +98,7 @@ class Settings(Options):
 
     @property
     def method(self) -> Method:
-        return self.loss if self.regime.adapt else Method.supervised()
+        return self.loss if self.regime.adapt else Method.supervised(self.loss.dice)
 
     @property
     def validate_every(self) -> int:
@@ -128,6 +129,7 @@ class Settings(Options):
                 width=self.decoder.width,
                 dropout=self.decoder.dropout,
                 drop_path=self.encoder.drop_path,
+                patch=self.encoder.patch,
                 detail=self.hrda.detail,
             )
             network = build_segmentor(architecture, self.encoder.weights)

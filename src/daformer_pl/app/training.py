@@ -5,13 +5,14 @@ import os
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
-from daformer_pl.app.claim import claimed, record_start, require_same_run
+from daformer_pl.app.claim import as_started, claimed, record_start, require_same_run
 from daformer_pl.app.results import print_scores, save_scores
 from daformer_pl.app.settings import Settings
 from daformer_pl.app.trainer import build_trainer, device_type, hardware, is_first_process
@@ -33,9 +34,9 @@ log = logging.getLogger(__name__)
 
 def train(config: dict[str, Any]) -> None:
     """Start the run in `config["run_dir"]`, or continue it."""
+    folder = RunFolder(Path(config["run_dir"]).expanduser())
+    config = as_started(folder, config)
     settings = Settings.parse(config)
-    assert settings.run_dir is not None
-    folder = RunFolder(settings.run_dir)
     with ExitStack() as stack:
         stack.push(_leave_together)
         if is_first_process() and folder.path.exists():

@@ -7,7 +7,7 @@ loader pins memory meanwhile.
 import logging
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -40,7 +40,7 @@ class Recording:
             record: Any = {"stream": stream, "capture_error_mode": "thread_local"}
             with torch.cuda.graph(self.forward_graph, **record):
                 outputs = self._forward()
-            if outputs[0].requires_grad:
+            if _any_gradient(outputs):
                 self.output_gradients = [torch.zeros_like(each) for each in outputs]
                 with torch.cuda.graph(self.backward_graph, self.forward_graph.pool(), **record):
                     self.input_gradients, self.gradients = self._backward(outputs, self.output_gradients)
@@ -48,7 +48,7 @@ class Recording:
 
     def _rehearse(self) -> None:
         outputs = self._forward()
-        if outputs[0].requires_grad:
+        if _any_gradient(outputs):
             self._backward(outputs, [torch.zeros_like(each) for each in outputs])
 
     def _forward(self) -> list[Tensor]:
@@ -61,6 +61,8 @@ class Recording:
 
     def _backward(self, outputs: list[Tensor], gradients: list[Tensor]) -> tuple[list[Tensor | None], list[Tensor]]:
         inputs, parameters = ([t for t in each if t.requires_grad] for each in (self.inputs, self.aliases.values()))
+        gradients = [gradient for gradient, each in zip(gradients, outputs, strict=True) if each.requires_grad]
+        outputs = [each for each in outputs if each.requires_grad]  # not those of frozen blocks
         with torch.autocast("cuda", enabled=False):
             found = torch.autograd.grad(outputs, inputs + parameters, gradients, allow_unused=True)
         by_leaf = dict(zip(inputs + parameters, found, strict=True))
@@ -101,7 +103,7 @@ class _ReplayedForward:
         if not self.replays or (recording := self._recording_for(inputs)) is None:
             return self.eager(argument)
         outputs = _Replay.apply(recording, *inputs, *recording.parameters)
-        recording.awaits_backward = outputs[0].requires_grad
+        recording.awaits_backward = _any_gradient(outputs)
         return list(outputs)
 
     def _recording_for(self, inputs: list[Tensor]) -> Recording | None:
@@ -144,6 +146,10 @@ class CudaGraphs(pl.Callback):
         self.forwards = []
 
     on_exception = on_train_end
+
+
+def _any_gradient(tensors: Iterable[Tensor]) -> bool:
+    return any(each.requires_grad for each in tensors)
 
 
 def _cast_together(module: nn.Module, tensors: dict[str, Tensor], dtype: torch.dtype) -> dict[str, Tensor]:

@@ -62,6 +62,7 @@ class DAFormerModule(pl.LightningModule):
         self.automatic_optimization = False  # one backward per pass frees each graph before the next is built
         self.network, self.labels, self.preprocessing, self.seed = network, labels, preprocessing, seed
         self.method, self.schedule = method or Method(), schedule or Schedule()
+        network.encoder.freeze(self.schedule.frozen_blocks)
         self.reference = Frozen(reference or network.encoder) if self.method.needs_reference(labels) else None
         self_training = self.method.self_training
         self.labeller = PseudoLabeller(network, self_training, len(labels), pool_ranks) if self_training else None
@@ -140,6 +141,8 @@ class DAFormerModule(pl.LightningModule):
         for parameter in self.network.parameters():
             if parameter.requires_grad and parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
+        if self.labeller:
+            self.labeller.policy.expect(getattr(self.trainer.datamodule, "source_shares", None))  # type: ignore[attr-defined]
         if self.reference:
             self.reference.cast_for_autocast(DTYPES.get(self.trainer.precision, torch.float32))
 

@@ -47,8 +47,11 @@ class Encoder(nn.Module):
         return getattr(self.model, "pretrained_cfg", {})
 
     def blocks_above(self, parameter_name: str) -> int:
-        """The exponent of layer-wise rate decay."""
-        raise UserError("schedule.layer_decay needs a plain ViT encoder. Set it to 1.")
+        """The exponent of layer-wise rate decay, which only plain ViTs have."""
+        return 0
+
+    def freeze(self, blocks: int) -> None:
+        """Stop training the first `blocks` of a plain ViT, and all before them."""
 
 
 class MixTransformer(Encoder):
@@ -107,9 +110,12 @@ class Hierarchical(Encoder):
 
 
 class PlainViT(Encoder):
-    """Four evenly spaced blocks of a ViT such as DINOv2. The image is scaled to whole patches."""
+    """Four evenly spaced blocks of a ViT such as DINOv2.
 
-    def __init__(self, name: str, bands: int, pretrained: bool, drop_path: float) -> None:
+    The image is scaled to whole patches, each of which covers `patch` of its pixels a side.
+    """
+
+    def __init__(self, name: str, bands: int, pretrained: bool, drop_path: float, patch: int | None) -> None:
         super().__init__()
         self.model = timm.create_model(
             name, pretrained, in_chans=bands, num_classes=0, dynamic_img_size=True, drop_path_rate=drop_path
@@ -118,11 +124,11 @@ class PlainViT(Encoder):
         self.depth = len(self.model.blocks)
         self.taps = [self.depth * (level + 1) // LEVELS - 1 for level in range(LEVELS)]
         self.channels = [self.model.embed_dim] * LEVELS
-        self.strides = [self.model.patch_embed.patch_size[0]] * LEVELS
+        self.strides = [patch or self.model.patch_embed.patch_size[0]] * LEVELS
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        patch = self.strides[0]
-        images = resize(images, tuple((side + patch // 2) // patch * patch for side in images.shape[-2:]))
+        stride, patch = self.strides[0], self.model.patch_embed.patch_size[0]
+        images = resize(images, tuple((side + stride // 2) // stride * patch for side in images.shape[-2:]))
         features = self.model.forward_intermediates(images, self.taps, norm=True, intermediates_only=True)
         return [maps.contiguous(memory_format=torch.channels_last) for maps in features]
 
@@ -131,8 +137,13 @@ class PlainViT(Encoder):
             return self.depth - 1 - int(block[1])
         return 0 if parameter_name.startswith("model.norm.") else self.depth
 
+    def freeze(self, blocks: int) -> None:
+        for name, parameter in self.named_parameters():
+            if blocks and self.blocks_above(name) >= self.depth - blocks:
+                parameter.requires_grad_(False)
 
-def create_encoder(name: str, bands: int, drop_path: float | None, pretrained: bool) -> Encoder:
+
+def create_encoder(name: str, bands: int, drop_path: float | None, patch: int | None, pretrained: bool) -> Encoder:
     """`pretrained` lets timm fetch its own weights; it has none for MiT."""
     if name in MIT_DEPTHS:
         return MixTransformer(name, bands, 0.1 if drop_path is None else drop_path)
@@ -145,7 +156,7 @@ def create_encoder(name: str, bands: int, drop_path: float | None, pretrained: b
         raise UserError(f"Unknown encoder {name!r}. Choose from {names}, or any name in timm.list_models().")
     try:
         if timm.models.is_model_in_modules(name, ["vision_transformer", "eva", "deit"]):
-            return PlainViT(name, bands, pretrained, drop_path or 0.0)
+            return PlainViT(name, bands, pretrained, drop_path or 0.0, patch)
         return Hierarchical(name, bands, pretrained, **options)
     except Exception as error:  # timm, the hub and the network each have their own errors
         remedy = " Check the network, or pass encoder.weights=FILE, or encoder.weights=null." if pretrained else ""

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from daformer_pl.batch import Head, Prediction
-from daformer_pl.models.decoders import create_decoder
+from daformer_pl.models.decoders import create_decoder, encode_and_decode
 from daformer_pl.models.encoders import Encoder
 from daformer_pl.tensors import resize, window_starts
 
@@ -34,7 +34,7 @@ class ScaleFusion(nn.Module):
         """One random detail window for the batch; outside it the context decides alone."""
         view, features, context, attention = self._context(encoder, decoder, images)
         box = self.draw_box(*images.shape[-2:])
-        detail = decoder(encoder(images[..., box[0], box[1]]))[0].float()
+        detail = _logits(encoder, decoder, images[..., box[0], box[1]])
         inside = _place(torch.ones_like(detail[:1, :1]), box, images, context.shape[-2:])
         fused = _fuse(context, _place(detail, box, images, _doubled(context)), attention * inside)
         return Prediction([Head(fused, 1 - DETAIL_LOSS_WEIGHT), Head(detail, DETAIL_LOSS_WEIGHT, box)], features, view)
@@ -53,7 +53,7 @@ class ScaleFusion(nn.Module):
         windows = [images[..., row, column] for row, column in boxes]
         # A teacher's BatchNorm takes its statistics over all windows; otherwise one at a time saves memory.
         batches = [torch.cat(windows)] if any(module.training for module in decoder.modules()) else windows
-        details = torch.cat([decoder(encoder(batch))[0].float() for batch in batches])
+        details = torch.cat([_logits(encoder, decoder, batch) for batch in batches])
         total, count = context.new_zeros(()), context.new_zeros(())
         for index, box in enumerate(boxes):
             detail = details[index * images.shape[0] : (index + 1) * images.shape[0]]
@@ -63,9 +63,12 @@ class ScaleFusion(nn.Module):
 
     def _context(self, encoder: nn.Module, decoder: nn.Module, images: Tensor) -> tuple[Tensor, ...]:
         view = resize(images, tuple(max(side // 2, 32) for side in images.shape[-2:]))
-        features = encoder(view)
-        logits = decoder(features)[0].float()
+        features, (logits, *_) = encode_and_decode(encoder, decoder, view)
         return view, features[-1], logits, resize(self.attention(features)[0].float(), logits.shape[-2:]).sigmoid()
+
+
+def _logits(encoder: nn.Module, decoder: nn.Module, images: Tensor) -> Tensor:
+    return encode_and_decode(encoder, decoder, images)[1][0]
 
 
 def _doubled(maps: Tensor) -> tuple[int, int]:

@@ -3,14 +3,15 @@
 import logging
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated
 
 import torch
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from daformer_pl.batch import Head, Prediction
-from daformer_pl.models.decoders import create_decoder
+from daformer_pl.models.decoders import create_decoder, encode_and_decode
 from daformer_pl.models.encoders import MIT_DEPTHS, Encoder, create_encoder
 from daformer_pl.models.hrda import ScaleFusion
 from daformer_pl.models.weights import download_mit, load_encoder_weights
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 PRETRAINED = "pretrained"
 MIN_SIDE = 32  # MiT's attention cannot take less
+Patch = Annotated[int, Field(ge=1, le=MIN_SIDE)]
 
 
 class Architecture(Options):
@@ -29,6 +31,7 @@ class Architecture(Options):
     encoder: mit_b0 … mit_b5, one of the paper's CNNs, or any timm name.
     width: the decoder's channels; None for those of the paper.
     drop_path: None for the encoder's own default (0.1 for MiT).
+    patch: the pixels a side that one patch of a plain ViT covers; None for its own size. Fewer enlarge the image.
     detail: the side of HRDA's full-resolution window; None for no HRDA.
     """
 
@@ -39,6 +42,7 @@ class Architecture(Options):
     width: PositiveInt | None = None
     dropout: Share = 0.1
     drop_path: Share | None = None
+    patch: Patch | None = None
     detail: PositiveInt | None = None
 
 
@@ -53,7 +57,12 @@ class Segmentor(nn.Module):
         self.architecture = architecture
         self.encoder = encoder
         self.decoder = create_decoder(
-            architecture.decoder, encoder, architecture.classes, architecture.width, architecture.dropout
+            architecture.decoder,
+            encoder,
+            architecture.classes,
+            architecture.width,
+            architecture.dropout,
+            architecture.bands,
         )
         for name, default in (("mean", IMAGENET_DEFAULT_MEAN), ("std", IMAGENET_DEFAULT_STD)):
             rgb = torch.tensor(encoder.pretrained_config.get(name, default), dtype=torch.float32)
@@ -67,13 +76,13 @@ class Segmentor(nn.Module):
 
     def infer(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The logits, and the encoder's last features."""
-        features = self.encoder(self.normalise(images))
-        return self.decoder(features)[0].float(), features[-1]
+        features, heads = encode_and_decode(self.encoder, self.decoder, self.normalise(images))
+        return heads[0], features[-1]
 
     def training_pass(self, images: Tensor) -> Prediction:
         images = self.normalise(images)
-        features = self.encoder(images)
-        return Prediction([Head(logits.float()) for logits in self.decoder(features)], features[-1], images)
+        features, heads = encode_and_decode(self.encoder, self.decoder, images)
+        return Prediction([Head(logits) for logits in heads], features[-1], images)
 
     def trainables(self, schedule: Schedule) -> Iterator[Trainable]:
         """The encoder's LayerNorms and position tokens do not decay; everything else does."""
@@ -83,9 +92,10 @@ class Segmentor(nn.Module):
             if not name.startswith("encoder."):
                 yield Trainable(parameter, schedule.decoder_factor, True)
                 continue
-            depth = self.encoder.blocks_above(name.removeprefix("encoder.")) if schedule.layer_decay < 1 else 0
+            depth = self.encoder.blocks_above(name.removeprefix("encoder."))
             decays = parameter not in undecayed and not name.endswith(("pos_embed", "_token"))
-            yield Trainable(parameter, schedule.layer_decay**depth, decays)
+            if parameter.requires_grad:
+                yield Trainable(parameter, schedule.layer_decay**depth, decays)
 
 
 class HRDASegmentor(Segmentor):
@@ -107,7 +117,9 @@ def build_segmentor(architecture: Architecture, weights: str | Path | None = PRE
     name = architecture.encoder
     if weights == PRETRAINED and name in MIT_DEPTHS:
         weights = download_mit(name)
-    encoder = create_encoder(name, architecture.bands, architecture.drop_path, pretrained=weights == PRETRAINED)
+    encoder = create_encoder(
+        name, architecture.bands, architecture.drop_path, architecture.patch, pretrained=weights == PRETRAINED
+    )
     if weights == PRETRAINED:
         log.info("Loaded %d tensors into %s from timm.", len(encoder.state_dict()), name)
     elif weights is not None:

@@ -11,7 +11,7 @@ from daformer_pl.options import Options, Share, Weight
 from daformer_pl.uda.augment import NO_AUGMENTATION, PHOTOMETRIC_DISTORTION, Augmentation
 from daformer_pl.uda.pseudo_labels import SelfTraining
 from daformer_pl.uda.teacher import Frozen
-from daformer_pl.uda.terms import FeatureDistanceTerm, Term, View, cross_entropy, distillation
+from daformer_pl.uda.terms import FeatureDistanceTerm, Term, View, cross_entropy, dice, distillation
 from daformer_pl.uda.views import Inputs, masked_view, mixed_view, source_view
 
 
@@ -24,6 +24,12 @@ class FeatureDistance(Options):
 
 
 class Distillation(Options):
+    weight: Weight = 0.0
+
+
+class Dice(Options):
+    """A soft Dice loss beside each cross-entropy, in which a small class counts as much as a large one."""
+
     weight: Weight = 0.0
 
 
@@ -52,12 +58,16 @@ class Method(Options):
     feature_distance: FeatureDistance = FeatureDistance()
     distillation: Distillation = Distillation()
     masked_consistency: MaskedConsistency = MaskedConsistency()
+    dice: Dice = Dice()
 
     @classmethod
-    def supervised(cls) -> "Method":
+    def supervised(cls, dice: Dice | None = None) -> "Method":
         """The source-only and oracle baselines."""
         return cls(
-            self_training=None, source_augmentation=PHOTOMETRIC_DISTORTION, feature_distance=FeatureDistance(weight=0)
+            self_training=None,
+            source_augmentation=PHOTOMETRIC_DISTORTION,
+            feature_distance=FeatureDistance(weight=0),
+            dice=dice or Dice(),
         )
 
     def uses_feature_distance(self, labels: LabelSet) -> bool:
@@ -73,6 +83,9 @@ class Method(Options):
         if self.self_training:
             view = partial(mixed_view, augment=self.augmentation, class_mix=self.class_mix)
             passes["mixed"] = StudentPass(view, {"mixed": cross_entropy})
+        if self.dice.weight:
+            for name, each in passes.items():
+                each.terms[f"{name}_dice"] = partial(dice, weight=self.dice.weight)
         if reference and self.uses_feature_distance(labels):
             distance = self.feature_distance
             things = labels.ids(labels.things) if distance.classes == "things" else None

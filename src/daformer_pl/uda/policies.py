@@ -3,10 +3,13 @@
 Running statistics are pooled over the ranks, so that one checkpoint resumes all of them exactly.
 """
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from daformer_pl.errors import UserError
 from daformer_pl.tensors import resize
 from daformer_pl.uda.ranks import mean_over_ranks
 
@@ -20,8 +23,14 @@ class Policy(nn.Module):
         super().__init__()
         self.threshold = threshold
 
+    def expect(self, source_shares: Sequence[float] | None) -> None:
+        """Told before training: each class's share of the labelled pixels, if the data module knows them."""
+
     def adjust(self, logits: Tensor, features: Tensor) -> Tensor:
         return logits
+
+    def relabel(self, labels: Tensor, probabilities: Tensor, trusted: Tensor) -> Tensor:
+        return labels
 
     def weigh(self, labels: Tensor, confidence: Tensor, trusted: Tensor, share: Tensor) -> Tensor:
         return share
@@ -70,4 +79,57 @@ class Prototypes(Policy):
         return logits + resize(nearness, logits.shape[-2:]) / self.TEMPERATURE
 
 
-POLICIES = {"paper": Policy, "confident": Confident, "class_balanced": ClassBalanced, "prototypes": Prototypes}
+class Aligned(Policy):
+    """A class that the teacher expects less of than the source has is favoured by that ratio, up to `MOST`.
+
+    This is ReMixMatch's distribution alignment (Berthelot et al., 2020), but no class is held down, since a target may
+    well have more of it. q and the confidence stay those of the teacher.
+    """
+
+    MOST = 20.0
+    expected: Tensor
+    source_shares: Tensor
+
+    def __init__(self, classes: int, channels: int, threshold: float) -> None:
+        super().__init__(classes, channels, threshold)
+        self.register_buffer("expected", torch.full((classes,), 1 / classes))
+        self.register_buffer("source_shares", torch.zeros(classes), persistent=False)
+
+    def expect(self, source_shares: Sequence[float] | None) -> None:
+        if source_shares is None:
+            raise UserError("The policy 'aligned' needs the `source_shares` of a DomainDataModule. Pass one to `fit`.")
+        self.source_shares.copy_(torch.tensor(source_shares))
+
+    def relabel(self, labels: Tensor, probabilities: Tensor, trusted: Tensor) -> Tensor:
+        totals = mean_over_ranks((probabilities * trusted[:, None]).sum((0, 2, 3)))
+        self.expected.lerp_(totals / totals.sum().clamp(min=1), 1 - MEMORY)
+        ratios = self.source_shares / self.expected.clamp(min=1e-12)
+        return (probabilities * self._factors(ratios)[:, None, None]).max(1).indices
+
+    def _factors(self, ratios: Tensor) -> Tensor:
+        return ratios.clamp(1, self.MOST)
+
+
+class Ralign(Aligned):
+    def _factors(self, ratios: Tensor) -> Tensor:
+        return torch.where(self.source_shares < 0.5 / len(ratios), ratios.clamp(1 / self.MOST, self.MOST), 1)
+
+
+class Priordrop(Aligned):
+    def relabel(self, labels: Tensor, probabilities: Tensor, trusted: Tensor) -> Tensor:
+        self.same = super().relabel(labels, probabilities, trusted) == labels
+        return labels
+
+    def weigh(self, labels: Tensor, confidence: Tensor, trusted: Tensor, share: Tensor) -> Tensor:
+        return share * self.same
+
+
+POLICIES = {
+    "paper": Policy,
+    "confident": Confident,
+    "class_balanced": ClassBalanced,
+    "prototypes": Prototypes,
+    "aligned": Aligned,
+    "ralign": Ralign,
+    "priordrop": Priordrop,
+}

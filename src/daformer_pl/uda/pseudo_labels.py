@@ -27,7 +27,7 @@ class SelfTraining(Options):
     threshold: Share = 0.968
     ignored_rows: tuple[NonNegativeInt, NonNegativeInt] = (0, 0)
     flip: bool = False
-    policy: Literal["paper", "confident", "class_balanced", "prototypes"] = "paper"
+    policy: Literal["paper", "confident", "class_balanced", "prototypes", "aligned", "ralign", "priordrop"] = "paper"
 
 
 class PseudoLabels(NamedTuple):
@@ -52,7 +52,8 @@ class PseudoLabeller(nn.Module):
         if self.options.flip:
             logits = (logits + network(target.images.flip(-1)).flip(-1)) / 2
         logits = self.policy.adjust(logits, features)
-        confidence, labels = resize(logits.contiguous(), target.images.shape[-2:]).softmax(1).max(1)
+        probabilities = resize(logits.contiguous(), target.images.shape[-2:]).softmax(1)
+        confidence, labels = probabilities.max(1)
 
         real = target.regions != PADDING
         share = ((confidence >= self.options.threshold) & real).sum() / real.sum()
@@ -61,4 +62,5 @@ class PseudoLabeller(nn.Module):
         top, bottom = self.options.ignored_rows
         trusted[:, :top] = False
         trusted[:, max(trusted.shape[1] - bottom, 0) :] = False
+        labels = self.policy.relabel(labels, probabilities, trusted)
         return PseudoLabels(labels, self.policy.weigh(labels, confidence, trusted, share) * trusted, confidence, share)

@@ -1,6 +1,6 @@
 """Loss terms. Each maps one student pass to a scalar, its weight included."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -26,15 +26,33 @@ class View(NamedTuple):
 Term = Callable[[Prediction, View], Tensor]
 
 
+def _heads(prediction: Prediction, view: View) -> Iterator[tuple[float, Tensor, Tensor, Tensor | float]]:
+    """Each head's weight, and its logits, labels and pixel weights at full size."""
+    for logits, weight, (rows, columns) in prediction.heads:
+        labels = view.labels[:, rows, columns]
+        weights = 1.0 if view.weights is None else view.weights[:, rows, columns]
+        yield weight, resize(logits.contiguous(), labels.shape[-2:]), labels, weights
+
+
 def cross_entropy(prediction: Prediction, view: View, weight: float = 1.0) -> Tensor:
     """Averaged over all pixels, the ignored ones counting as zero."""
     total = view.images.new_zeros(())
-    for logits, head_weight, (rows, columns) in prediction.heads:
-        labels = view.labels[:, rows, columns]
-        logits = resize(logits.contiguous(), labels.shape[-2:])
+    for head_weight, logits, labels, weights in _heads(prediction, view):
         losses = F.cross_entropy(logits, labels, ignore_index=IGNORE, reduction="none")
-        losses = losses if view.weights is None else losses * view.weights[:, rows, columns]
-        total = total + weight * head_weight * losses.mean()
+        total = total + weight * head_weight * (losses * weights).mean()
+    return total
+
+
+def dice(prediction: Prediction, view: View, weight: float) -> Tensor:
+    """One minus the soft Dice score of the weighted pixels, averaged over the classes in the batch's labels."""
+    total = view.images.new_zeros(())
+    for head_weight, logits, labels, weights in _heads(prediction, view):
+        counted = ((labels != IGNORE) * weights)[:, None]
+        truth = labels[:, None] == torch.arange(logits.shape[1], device=labels.device)[:, None, None]
+        guess = logits.softmax(1) * counted
+        both, guessed, true = (each.sum((0, 2, 3)) for each in (guess * truth, guess, counted * truth))
+        losses = (1 - (2 * both + 1) / (guessed + true + 1)) * (true > 0)
+        total = total + weight * head_weight * losses.sum() / (true > 0).sum().clamp(min=1)
     return total
 
 

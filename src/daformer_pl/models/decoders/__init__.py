@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from torch import nn
+from torch import Tensor, nn
 
 from daformer_pl.errors import unknown_choice
 from daformer_pl.models.decoders.attention import DANet, InterlacedAttention, ISANet
@@ -11,7 +11,7 @@ from daformer_pl.models.decoders.blocks import ASPP, ConvBlock, Decoder, Layout
 from daformer_pl.models.decoders.daformer import DAFormerDecoder, PointwiseFusion
 from daformer_pl.models.decoders.deeplab import DeepLabV2, DeepLabV3Plus
 from daformer_pl.models.decoders.upernet import UperNet
-from daformer_pl.models.decoders.vit import VFMDecoder, WithPyramid
+from daformer_pl.models.decoders.vit import FineDecoder, VFMDecoder, WithPyramid
 from daformer_pl.models.encoders import Encoder
 
 
@@ -34,15 +34,25 @@ DECODERS: dict[str, tuple[Callable[[Layout], Decoder], int]] = {
     "danet": (DANet, 512),
     "isanet": (ISANet, 512),
     "vfm": (VFMDecoder, 0),
+    "fine": (FineDecoder, 96),
 }
-_LAST_LEVEL_ONLY = {"deeplabv2", "danet", "isanet", "vfm"}
+_NEED_NO_PYRAMID = {"deeplabv2", "danet", "isanet", "vfm", "fine"}
 
 
-def create_decoder(name: str, encoder: Encoder, classes: int, width: int | None, dropout: float) -> Decoder:
+def create_decoder(
+    name: str, encoder: Encoder, classes: int, width: int | None, dropout: float, bands: int = 3
+) -> Decoder:
     if name not in DECODERS:
         raise unknown_choice("decoder", name, DECODERS)
     constructor, default_width = DECODERS[name]
-    layout = Layout(tuple(encoder.channels), tuple(encoder.strides), classes, width or default_width, dropout)
-    if len(set(encoder.strides)) == 1 and name not in _LAST_LEVEL_ONLY:
+    layout = Layout(tuple(encoder.channels), tuple(encoder.strides), classes, width or default_width, dropout, bands)
+    if len(set(encoder.strides)) == 1 and name not in _NEED_NO_PYRAMID:
         return WithPyramid(layout, constructor, uses_second=constructor is not DeepLabV3Plus)
     return constructor(layout)
+
+
+def encode_and_decode(encoder: nn.Module, decoder: Decoder, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    """The features of normalised images, and their logits in fp32."""
+    features = encoder(images)
+    heads = decoder([images, *features] if isinstance(decoder, FineDecoder) else features)
+    return features, [logits.float() for logits in heads]

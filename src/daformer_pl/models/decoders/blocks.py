@@ -22,6 +22,7 @@ class Layout(NamedTuple):
     classes: int
     width: int
     dropout: float
+    bands: int
 
 
 class ConvBlock(nn.Sequential):

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from timm.layers import LayerNorm2d
 from torch import Tensor, nn
 
-from daformer_pl.models.decoders.blocks import Classifier, Decoder, Layout
+from daformer_pl.models.decoders.blocks import Classifier, Decoder, Layout, concatenate
+from daformer_pl.tensors import resize
 
 
 def _doubling(channels: int) -> nn.Sequential:
@@ -26,6 +27,35 @@ class VFMDecoder(nn.Module):
 
     def forward(self, features: list[Tensor]) -> list[Tensor]:
         return [self.classifier(self.refine(self.enlarge(features[-1])))]
+
+
+def _normalised(conv: nn.Conv2d | nn.ConvTranspose2d) -> nn.Sequential:
+    return nn.Sequential(conv, nn.BatchNorm2d(conv.out_channels), nn.GELU())
+
+
+class FineDecoder(nn.Module):
+    """All levels, enlarged four times, beside a shallow look at the image itself, which it takes before the levels."""
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__()
+        width = layout.width
+        self.enlarge = nn.Sequential(
+            _normalised(nn.ConvTranspose2d(sum(layout.channels), 2 * width, 2, 2)),
+            _normalised(nn.ConvTranspose2d(2 * width, width, 2, 2)),
+        )
+        self.stem = nn.Sequential(
+            _normalised(nn.Conv2d(layout.bands, 16, 3, 2, 1)), _normalised(nn.Conv2d(16, 32, 3, 2, 1))
+        )
+        self.refine = _normalised(nn.Conv2d(width + 32, width, 3, padding=1))
+        self.classifier = Classifier(width, layout.classes, layout.dropout)
+        nn.init.normal_(self.classifier.weight, std=0.1)  # confident sooner, which short runs need
+
+    def forward(self, inputs: list[Tensor]) -> list[Tensor]:
+        images, *levels = inputs
+        reference = levels.pop(max(len(levels) - 2, 0))  # stride 16, where the levels differ
+        maps = self.enlarge(concatenate([reference, *levels]))
+        edges = self.stem(resize(images, tuple(4 * side for side in maps.shape[-2:])))
+        return [self.classifier(self.refine(concatenate([maps, edges])))]
 
 
 class WithPyramid(nn.Module):

@@ -1,0 +1,3 @@
+name: fine
+width: null
+dropout: 0.0
