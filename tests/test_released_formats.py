@@ -25,3 +25,15 @@ def test_format_1(run):
     config = RunFolder(Path("run")).config()
     assert (config["loss"]["self_training"]["policy"], config["checkpoint"]["every"]) == ("paper", 7)
     assert load_json("run/metrics.json")["step"] == 4
+
+
+def test_a_released_run_tells_its_files_settings_from_the_presets(run):
+    zipfile.ZipFile(Path(__file__).with_name("format_1.zip")).extractall()
+    make_folders(Path("data"))
+    config = RunFolder(Path("run")).config_file
+    config.write_text(config.read_text().replace("file: null", "file: my.yaml"))
+    command = ["train", "file=my.yaml", *load_json("run/run.json")["starts"][0]["overrides"]]
+    Path("my.yaml").write_text("seed: 1")
+    assert "seed: 0 → 1" in run(*command, fails=True)
+    Path("my.yaml").write_text("seed: 0\ndata: {workers: 0}")
+    assert "from step 2" in run(*command)

@@ -10,6 +10,7 @@ name: camvid_day2dusk_dinov2
 encoder: {patch: 11}
 data: {crop: 198, tile: 198, overlap: 66}
 loss:
+  self_training: {momentum: 0.99}
   feature_distance: {weight: 0.0}
 schedule: {frozen_blocks: 4}
 trainer: {validate_every: "${schedule.steps}"}

@@ -9,3 +9,5 @@ defaults:
 name: folders
 encoder: {patch: 11}
 schedule: {steps: 4000}
+loss:
+  self_training: {momentum: 0.99}

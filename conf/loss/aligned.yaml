@@ -1,5 +1,5 @@
 # Self-training that protects rare classes.
 defaults: [daformer, _self_]
 
-self_training: {momentum: 0.99, policy: aligned}
+self_training: {policy: aligned}
 dice: {weight: 1.0}

@@ -1,7 +1,8 @@
 # @package _global_
 # Plain self-training: α = 0.99, and no RCS, FD or Crop PL.
 loss:
-  self_training: {momentum: 0.99, ignored_rows: [0, 0]}
+  self_training: {momentum: 0.99, ignored_rows: [0, 0], policy: paper}
+  dice: {weight: 0.0}
   feature_distance: {weight: 0.0}
 data:
   rcs: {enabled: false}

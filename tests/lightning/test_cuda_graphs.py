@@ -50,7 +50,10 @@ def test_replayed_steps_equal_eager_ones(folders, architecture, precision, toler
     assert "without CUDA graphs" not in caplog.text
 
 
-def test_ddp_reduces_replayed_gradients(folders):
+def test_ddp_reduces_replayed_gradients(folders, monkeypatch):
+    replay = torch.cuda.CUDAGraph.replay  # delayed, so that a reduction that does not wait for it comes too soon
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: (torch.cuda._sleep(50_000_000), replay(graph)))
+
     def doubled(_, bucket):
         future = torch.futures.Future()
         future.set_result(bucket.buffer().mul_(2))

@@ -8,7 +8,6 @@ import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -18,6 +17,7 @@ from omegaconf import OmegaConf
 from daformer_pl.app.cli import plain
 from daformer_pl.app.settings import Settings
 from daformer_pl.app.trainer import is_first_process
+from daformer_pl.app.user_file import user_settings
 from daformer_pl.errors import UserError, listed
 from daformer_pl.files import write_text
 from daformer_pl.run_folder import RunFolder, flattened, is_free
@@ -45,13 +45,19 @@ def _defining(config: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if not is_free(key)}
 
 
-def _changes(folder: RunFolder, config: dict[str, Any]) -> list[str]:
+def _changes(folder: RunFolder, config: dict[str, Any]) -> dict[str, str]:
     before, now = _defining(folder.config()), _defining(config)
-    return [f"{key}: {before.get(key)} → {now.get(key)}" for key in before | now if before.get(key) != now.get(key)]
+    return {
+        key: f"{key}: {before.get(key)} → {now.get(key)}" for key in before | now if before.get(key) != now.get(key)
+    }
+
+
+def _may_differ(key: str) -> bool:
+    return is_free(key) or key == "trainer.devices"  # whose count alone defines a run
 
 
 def _defining_overrides(overrides: Iterable[str]) -> set[str]:
-    return {override for override in overrides if not is_free(override.lstrip("+").partition("=")[0])}
+    return {override for override in overrides if not _may_differ(override.lstrip("+").partition("=")[0])}
 
 
 def as_started(folder: RunFolder, config: dict[str, Any]) -> dict[str, Any]:
@@ -60,17 +66,19 @@ def as_started(folder: RunFolder, config: dict[str, Any]) -> dict[str, Any]:
     if not (beginnings and folder.checkpoint.exists()):
         return config
     release, overrides = beginnings[-1]["versions"]["daformer-pl"], beginnings[-1]["overrides"]
-    same_command = _defining_overrides(overrides) == _defining_overrides(HydraConfig.get().overrides.task)
-    edited = config["file"] and Path(config["file"]).expanduser().stat().st_mtime > folder.config_file.stat().st_mtime
-    if release == importlib.metadata.version("daformer-pl") or not same_command or edited:
+    if release == importlib.metadata.version("daformer-pl") or not (changes := _changes(folder, config)):
         return config
-    if not (changes := _changes(folder, config)):
+    settings = OmegaConf.create(folder.config())
+    if (
+        _defining_overrides(overrides) != _defining_overrides(HydraConfig.get().overrides.task)
+        or bool(settings.file) != bool(config["file"])
+        or changes.keys() & flattened(user_settings())
+    ):
         return config
     if is_first_process():
-        log.info("This run keeps the settings of release %s, which have since changed:%s", release, listed(changes, 30))
-    settings = OmegaConf.create(folder.config())
+        log.info("This run keeps the settings of release %s:%s", release, listed(list(changes.values()), 30))
     for key, value in flattened(config).items():
-        if is_free(key):
+        if _may_differ(key):
             OmegaConf.update(settings, key, value)
     return plain(settings)
 
@@ -86,7 +94,7 @@ def require_same_run(folder: RunFolder, config: dict[str, Any]) -> None:
         return
     if changes := _changes(folder, config):
         raise UserError(
-            f"{folder.path} holds a run with other settings:{listed(changes, 30)}\n"
+            f"{folder.path} holds a run with other settings:{listed(list(changes.values()), 30)}\n"
             f"Restore them to continue it, or choose another run_dir (with init={folder.checkpoint} to build on it)."
         )
 

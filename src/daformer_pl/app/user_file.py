@@ -1,8 +1,10 @@
 """`file=settings.yaml`: a user's own settings, between the experiment's and the command line's."""
 
 from pathlib import Path
+from typing import Any
 
 from hydra.core.config_store import ConfigStore
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from daformer_pl.errors import UserError, first_line
@@ -10,6 +12,12 @@ from daformer_pl.errors import UserError, first_line
 
 def _register(settings: dict[str, object]) -> None:
     ConfigStore.instance().store("settings", settings, group="user", package="_global_")
+
+
+def user_settings() -> dict[str, Any]:
+    """What the loaded file sets."""
+    settings: Any = OmegaConf.to_container(ConfigStore.instance().load("user/settings.yaml").node)
+    return settings
 
 
 def load_user_file(arguments: list[str], config_folder: Path) -> list[str]:

@@ -29,7 +29,7 @@ class Recording:
     def __init__(self, module: nn.Module, inputs: list[Tensor], stream: torch.cuda.Stream) -> None:
         self.module, self.awaits_backward = module, False
         self.inputs = [each.detach().clone().requires_grad_(each.requires_grad) for each in inputs]
-        # DDP hooks the real parameters on the default stream, which a recording must not touch.
+        # DDP hooks the real parameters on a stream of its own, which a recording must not touch.
         self.aliases = {name: p.detach().requires_grad_(p.requires_grad) for name, p in module.named_parameters()}
         self.parameters = [each for each in module.parameters() if each.requires_grad]
         self.forward_graph, self.backward_graph = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
@@ -70,8 +70,6 @@ class Recording:
 
 
 class _Replay(torch.autograd.Function):
-    """Takes the parameters only so that DDP learns when their gradients are complete."""
-
     @staticmethod
     def forward(ctx: Any, recording: Recording, *inputs_and_parameters: Tensor) -> tuple[Tensor, ...]:
         ctx.recording = recording
@@ -84,8 +82,11 @@ class _Replay(torch.autograd.Function):
         recording = ctx.recording
         torch._foreach_copy_(recording.output_gradients, gradients)
         recording.backward_graph.replay()
-        torch._foreach_add_([each.grad for each in recording.parameters], recording.gradients)
         recording.awaits_backward = False
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            # DDP's stream waits only for gradients that autograd delivers.
+            return None, *recording.input_gradients, *recording.gradients
+        torch._foreach_add_([each.grad for each in recording.parameters], recording.gradients)
         return None, *recording.input_gradients, *[None] * len(recording.parameters)
 
 
