@@ -8,7 +8,11 @@ defaults:
 
 name: camvid_day2dusk_dinov2
 encoder: {patch: 11}
-data: {crop: 198, tile: 198, overlap: 66}
+data:
+  crop: 198
+  tile: 198
+  overlap: 66
+  rcs: {temperature: 0.1, min_pixels: null, uniform_share: 0.5, aim: true} # as for a user's folders
 loss:
   self_training: {momentum: 0.99}
   feature_distance: {weight: 0.0}

@@ -3,7 +3,7 @@ self_training:
   threshold: 0.968 # τ
   ignored_rows: ${data.ignored_rows}
   flip: false
-  policy: paper # or confident, class_balanced, prototypes
+  policy: paper # or aligned, confident, class_balanced, prototypes
 class_mix: true
 augmentation: {jitter: 0.8, brightness: 0.2, gain: 0.2, saturation: 0.2, hue: 0.2, blur: 0.5}
 dice:

@@ -49,7 +49,9 @@ def pooled_distance(module, rank):
 
 if __name__ == "__main__":
     data, witness = tiny_data(Path(sys.argv[1]), crop=48), Witness()
-    method = Method(masked_consistency={"weight": 1, "block": 16}, self_training={"policy": "class_balanced"})
+    method = Method(
+        masked_consistency={"weight": 1, "block": 16}, self_training={"policy": "aligned"}, dice={"weight": 1}
+    )
     module = tiny_module(data, method, {"detail": 32}, steps=3, accumulate=2)
     trainer = quiet_trainer(
         devices=2, strategy="ddp", precision="bf16-mixed", callbacks=[witness], val_check_interval=2

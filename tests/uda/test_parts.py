@@ -104,12 +104,17 @@ def aligned_labels(source_shares, probabilities):
 
 def test_alignment_restores_a_narrowly_lost_class_but_invents_no_absent_one():
     probabilities = torch.tensor([[0.998, 0.001, 0.001]] * 18 + [[0.6, 0.399, 0.001]] * 2).T[None, :, None]
-    assert aligned_labels([0.6, 0.1, 0.3], probabilities) == [0] * 18 + [1] * 2
+    assert aligned_labels([0.8, 0.1, 0.1], probabilities) == [0] * 18 + [1] * 2
+
+
+def test_alignment_holds_down_a_spreading_rare_class_but_no_large_one():
+    probabilities = torch.tensor([[0.4, 0.6, 0]] * 4 + [[0.01, 0.99, 0]] + [[0.45, 0, 0.55]] * 15).T[None, :, None]
+    assert aligned_labels([0.75, 0.05, 0.2], probabilities) == [0] * 4 + [1] + [2] * 15
 
 
 def test_alignment_changes_nothing_where_the_shares_are_the_sources():
     torch.manual_seed(0)
-    probabilities = (2 * torch.randn(1, 3, 1, 50)).softmax(1)
+    probabilities = (2 * torch.randn(1, 3, 1, 50) - torch.tensor([0, 0, 3]).view(3, 1, 1)).softmax(1)
     labels = aligned_labels(probabilities.mean((0, 2, 3)).tolist(), probabilities)
     assert labels == probabilities.argmax(1).flatten().tolist()
 

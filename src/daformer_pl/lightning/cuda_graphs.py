@@ -129,7 +129,7 @@ class CudaGraphs(pl.Callback):
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         if pl_module.device.type == "cuda":
-            modules = [each for each in pl_module.modules() if isinstance(each, Encoder)]
+            modules: list[nn.Module] = [each for each in pl_module.modules() if isinstance(each, Encoder)]
             modules += [each.decoder for each in pl_module.modules() if isinstance(each, Segmentor)]
             stream = torch.cuda.Stream()
             self.forwards = [_ReplayedForward(module, stream) for module in modules]
@@ -146,7 +146,8 @@ class CudaGraphs(pl.Callback):
         self.on_train_batch_end()
         self.forwards = []
 
-    on_exception = on_train_end
+    def on_exception(self, *_: Any) -> None:
+        self.on_train_end()
 
 
 def _any_gradient(tensors: Iterable[Tensor]) -> bool:

@@ -80,13 +80,14 @@ class Prototypes(Policy):
 
 
 class Aligned(Policy):
-    """A class that the teacher expects less of than the source has is favoured by that ratio, up to `MOST`.
+    """Each rare class is favoured or held down by (its source share / what the teacher expects of it)².
 
-    This is ReMixMatch's distribution alignment (Berthelot et al., 2020), but no class is held down, since a target may
-    well have more of it. q and the confidence stay those of the teacher.
+    This is ReMixMatch's distribution alignment (Berthelot et al., 2020), for rare classes only: the shares of large ones
+    differ most between domains, and the teacher finds them anyway. q and the confidence stay the teacher's.
     """
 
-    MOST = 20.0
+    RARE = 0.5  # of an even share
+    MOST = 400.0  # so a pixel goes to no class that the teacher all but rules out
     expected: Tensor
     source_shares: Tensor
 
@@ -104,24 +105,9 @@ class Aligned(Policy):
         totals = mean_over_ranks((probabilities * trusted[:, None]).sum((0, 2, 3)))
         self.expected.lerp_(totals / totals.sum().clamp(min=1), 1 - MEMORY)
         ratios = self.source_shares / self.expected.clamp(min=1e-12)
-        return (probabilities * self._factors(ratios)[:, None, None]).max(1).indices
-
-    def _factors(self, ratios: Tensor) -> Tensor:
-        return ratios.clamp(1, self.MOST)
-
-
-class Ralign(Aligned):
-    def _factors(self, ratios: Tensor) -> Tensor:
-        return torch.where(self.source_shares < 0.5 / len(ratios), ratios.clamp(1 / self.MOST, self.MOST), 1)
-
-
-class Priordrop(Aligned):
-    def relabel(self, labels: Tensor, probabilities: Tensor, trusted: Tensor) -> Tensor:
-        self.same = super().relabel(labels, probabilities, trusted) == labels
-        return labels
-
-    def weigh(self, labels: Tensor, confidence: Tensor, trusted: Tensor, share: Tensor) -> Tensor:
-        return share * self.same
+        rare = self.source_shares < self.RARE / len(ratios)
+        factors = torch.where(rare, ratios.square().clamp(1 / self.MOST, self.MOST), 1)
+        return (probabilities * factors[:, None, None]).max(1).indices
 
 
 POLICIES = {
@@ -130,6 +116,4 @@ POLICIES = {
     "class_balanced": ClassBalanced,
     "prototypes": Prototypes,
     "aligned": Aligned,
-    "ralign": Ralign,
-    "priordrop": Priordrop,
 }

@@ -27,7 +27,7 @@ class SelfTraining(Options):
     threshold: Share = 0.968
     ignored_rows: tuple[NonNegativeInt, NonNegativeInt] = (0, 0)
     flip: bool = False
-    policy: Literal["paper", "confident", "class_balanced", "prototypes", "aligned", "ralign", "priordrop"] = "paper"
+    policy: Literal["paper", "confident", "class_balanced", "prototypes", "aligned"] = "paper"
 
 
 class PseudoLabels(NamedTuple):
