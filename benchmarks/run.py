@@ -97,7 +97,7 @@ class Benchmarks:
         self._train("gta2cs with activation checkpointing", "trainer.activation_checkpointing=true", steps=4)
 
     def compiled(self) -> None:
-        for mode in ("true", "false") if GPU else ("true",):
+        for mode in ("true", "cuda_graphs") if GPU else ("true",):
             self._train(f"gta2cs with compile={mode}", f"trainer.compile={mode}")
 
     def hrda(self) -> None:

@@ -42,7 +42,7 @@ def test_activation_checkpointing_changes_nothing(run, folders):
 def test_a_compiled_run_resumes_and_has_the_eager_gradients(folders, device, mode):
     ranks = 2 if device == "cpu" else min(2, torch.cuda.device_count())
     settings = [f"trainer.accelerator={device}", f"trainer.devices={ranks}", "schedule.steps=20", "schedule.rate=1e-7"]
-    train(folders, *settings, "trainer.compile=false", "run_dir=plain")
+    train(folders, *settings, "run_dir=plain")
     process = start("-m", "daformer_pl.train", *tiny_overrides(folders), *VIT, *settings, f"trainer.compile={mode}")
     while process.poll() is None and not RunFolder(folders.parent / "run").history():
         time.sleep(0.02)

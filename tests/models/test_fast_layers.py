@@ -20,11 +20,10 @@ def error(actual, expected):
     return float((actual - expected).norm() / expected.norm())
 
 
-@pytest.mark.parametrize("device", ["cpu", *(["cuda"] if torch.cuda.is_available() else [])])
 @given(st.integers(1, 3), st.integers(1, 40), st.integers(1, 40), st.sampled_from([2, 6, 18, 36]), st.booleans())
-def test_ours_equals_a_dilated_convolution(device, batch, height, width, dilation, bias):
-    conv = DepthwiseConv(4, dilation, bias).to(device, torch.float64)
-    maps = torch.randn(batch, 4, height, width, dtype=torch.float64, device=device, requires_grad=True)
+def test_sub_grids_equal_a_dilated_convolution(batch, height, width, dilation, bias):
+    conv = DepthwiseConv(4, dilation, bias).double()
+    maps = torch.randn(batch, 4, height, width, dtype=torch.float64, requires_grad=True)
     results = conv(maps), F.conv2d(maps, conv.weight, conv.bias, 1, dilation, dilation, 4)
     ours, plain = ([out, *torch.autograd.grad(out.square().sum(), [maps, *conv.parameters()])] for out in results)
     torch.testing.assert_close(ours, plain, rtol=1e-5, atol=1e-5)

@@ -1,8 +1,7 @@
-"""Dilated depthwise convolution, which PyTorch does slowly on either device.
+"""Dilated depthwise convolution for the CPU.
 
-On a CPU it is some twenty times slower than an undilated one, and in bf16 with channels-last input its weight gradients
-are wrong. A convolution at dilation d is exactly an undilated one on each of d² interleaved sub-grids.
-On a GPU only its forward kernel is slow, and the transposed convolution with the mirrored kernel gives the same result.
+PyTorch's own is some twenty times slower there than an undilated one, and in bf16 with channels-last input its weight
+gradients are wrong. A convolution at dilation d is exactly an undilated one on each of d² interleaved sub-grids.
 """
 
 from functools import lru_cache
@@ -66,23 +65,6 @@ class _OnSubGrids(torch.autograd.Function):
         return for_maps, for_weight, for_bias, None
 
 
-class _Transposed(torch.autograd.Function):
-    """Keeps the ordinary backward pass, since a transposed convolution's would run the slow kernel."""
-
-    @staticmethod
-    def forward(ctx: Any, maps: Tensor, weight: Tensor, bias: Tensor | None, dilation: int) -> Tensor:
-        ctx.settings = {"padding": dilation, "dilation": dilation, "groups": len(weight)}
-        ctx.save_for_backward(maps, weight)
-        return F.conv_transpose2d(maps, weight.flip(2, 3), bias, **ctx.settings)
-
-    @staticmethod
-    def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor | None, ...]:
-        maps, weight = ctx.saved_tensors
-        for_maps = F.conv_transpose2d(gradients, weight, **ctx.settings)
-        for_bias = gradients.sum((0, 2, 3), dtype=torch.float32) if ctx.needs_input_grad[2] else None
-        return for_maps, conv2d_weight(maps, weight.shape, gradients, **ctx.settings), for_bias, None
-
-
 class DepthwiseConv(nn.Conv2d):
     """3×3, keeping the size."""
 
@@ -90,9 +72,7 @@ class DepthwiseConv(nn.Conv2d):
         super().__init__(channels, channels, 3, padding=dilation, dilation=dilation, groups=channels, bias=bias)
 
     def forward(self, maps: Tensor) -> Tensor:
-        device = maps.device.type
-        faster = {"cpu": _OnSubGrids, "cuda": _Transposed}.get(device)
-        if faster is None or self.dilation[0] == 1 or torch.compiler.is_exporting():
+        if maps.device.type != "cpu" or self.dilation[0] == 1 or torch.compiler.is_exporting():
             return super().forward(maps)
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else maps.dtype
-        return faster.apply(maps.to(dtype), self.weight.to(dtype), self.bias, self.dilation[0])
+        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else maps.dtype
+        return _OnSubGrids.apply(maps.to(dtype), self.weight.to(dtype), self.bias, self.dilation[0])
