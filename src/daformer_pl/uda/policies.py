@@ -82,8 +82,8 @@ class Prototypes(Policy):
 class Aligned(Policy):
     """Each rare class is favoured or held down by (its source share / what the teacher expects of it)².
 
-    This is ReMixMatch's distribution alignment (Berthelot et al., 2020), for rare classes only: the shares of large ones
-    differ most between domains, and the teacher finds them anyway. q and the confidence stay the teacher's.
+    This is ReMixMatch's distribution alignment (Berthelot et al., 2020), for rare classes only: large ones
+    vary most between domains, and the teacher finds them anyway. q and the confidence stay the teacher's.
     """
 
     RARE = 0.5  # of an even share
