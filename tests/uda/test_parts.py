@@ -102,7 +102,7 @@ def aligned_labels(source_shares, probabilities):
     return labels.flatten().tolist()
 
 
-def test_alignment_restores_a_narrowly_lost_class_but_invents_no_absent_one():
+def test_alignment_restores_a_narrowly_lost_class_but_not_one_ruled_out():
     probabilities = torch.tensor([[0.998, 0.001, 0.001]] * 18 + [[0.6, 0.399, 0.001]] * 2).T[None, :, None]
     assert aligned_labels([0.8, 0.1, 0.1], probabilities) == [0] * 18 + [1] * 2
 

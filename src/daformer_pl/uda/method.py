@@ -28,7 +28,7 @@ class Distillation(Options):
 
 
 class Dice(Options):
-    """A soft Dice loss beside each cross-entropy, in which a small class counts as much as a large one."""
+    """A soft Dice loss on the source and mixed crops, in which a small class counts as much as a large one."""
 
     weight: Weight = 0.0
 
