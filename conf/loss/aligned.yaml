@@ -1,4 +1,4 @@
-# Self-training that protects rare classes.
+# Self-training that keeps rare classes from shrinking (Dice) and from spreading (alignment).
 defaults: [daformer, _self_]
 
 self_training: {policy: aligned}

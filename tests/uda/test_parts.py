@@ -102,13 +102,19 @@ def aligned_labels(source_shares, probabilities):
     return labels.flatten().tolist()
 
 
-def test_alignment_restores_a_narrowly_lost_class_but_not_one_ruled_out():
+def test_alignment_never_invents_a_class_that_the_target_lacks():
     probabilities = torch.tensor([[0.998, 0.001, 0.001]] * 18 + [[0.6, 0.399, 0.001]] * 2).T[None, :, None]
-    assert aligned_labels([0.8, 0.1, 0.1], probabilities) == [0] * 18 + [1] * 2
+    assert aligned_labels([0.8, 0.1, 0.1], probabilities) == [0] * 20
+
+
+@pytest.mark.parametrize(("best", "kept"), [(0.7, 0), (0.85, 5), (0.99, 10)])
+def test_alignment_spares_a_rare_class_as_far_as_the_teacher_is_sure_of_it(best, kept):
+    rows = [[1 - best, best, 0]] * 5 + [[0.4, 0.6, 0]] * 5 + [[1, 0, 0]] * 10
+    assert sum(aligned_labels([0.79, 0.01, 0.2], torch.tensor(rows).T[None, :, None])) == kept
 
 
 def test_alignment_holds_down_a_spreading_rare_class_but_no_large_one():
-    probabilities = torch.tensor([[0.4, 0.6, 0]] * 4 + [[0.01, 0.99, 0]] + [[0.45, 0, 0.55]] * 15).T[None, :, None]
+    probabilities = torch.tensor([[0.4, 0.6, 0]] * 4 + [[0.1, 0.9, 0]] + [[0.45, 0, 0.55]] * 15).T[None, :, None]
     assert aligned_labels([0.75, 0.05, 0.2], probabilities) == [0] * 4 + [1] + [2] * 15
 
 

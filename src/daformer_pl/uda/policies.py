@@ -4,6 +4,7 @@ Running statistics are pooled over the ranks, so that one checkpoint resumes all
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -80,21 +81,29 @@ class Prototypes(Policy):
 
 
 class Aligned(Policy):
-    """Each rare class is favoured or held down by (its source share / what the teacher expects of it)².
+    """A rare class that the teacher expects too often is held down, by (its source share / its expected share)².
 
-    This is ReMixMatch's distribution alignment (Berthelot et al., 2020), for rare classes only: large ones
-    vary most between domains, and the teacher finds them anyway. q and the confidence stay the teacher's.
+    This is ReMixMatch's distribution alignment (Berthelot et al., 2020), limited because domains really differ in their
+    shares, and self-training compounds any push. No class is raised, which would invent one that the target lacks.
+    Large classes are left alone, and so is one of which the teacher is certain more often than the source has it.
+    q and the confidence stay the teacher's.
     """
 
     RARE = 0.5  # of an even share
-    MOST = 400.0  # so a pixel goes to no class that the teacher all but rules out
+    LEAST = 0.25  # so a pixel keeps a class of probability above 0.8, from which a truly commoner class can grow
     expected: Tensor
+    certain: Tensor
     source_shares: Tensor
 
     def __init__(self, classes: int, channels: int, threshold: float) -> None:
         super().__init__(classes, channels, threshold)
         self.register_buffer("expected", torch.full((classes,), 1 / classes))
+        self.register_buffer("certain", torch.zeros(classes))
         self.register_buffer("source_shares", torch.zeros(classes), persistent=False)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        state_dict.setdefault(f"{prefix}certain", torch.zeros_like(self.certain))  # not in release 0.2.0's checkpoints
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def expect(self, source_shares: Sequence[float] | None) -> None:
         if source_shares is None:
@@ -102,11 +111,14 @@ class Aligned(Policy):
         self.source_shares.copy_(torch.tensor(source_shares))
 
     def relabel(self, labels: Tensor, probabilities: Tensor, trusted: Tensor) -> Tensor:
-        totals = mean_over_ranks((probabilities * trusted[:, None]).sum((0, 2, 3)))
-        self.expected.lerp_(totals / totals.sum().clamp(min=1), 1 - MEMORY)
+        counted = probabilities * trusted[:, None]
+        totals = mean_over_ranks(torch.stack([counted.sum((0, 2, 3)), (counted >= self.threshold).sum((0, 2, 3))]))
+        expected, certain = totals / totals[0].sum().clamp(min=1)
+        self.expected.lerp_(expected, 1 - MEMORY)
+        self.certain.lerp_(certain, 1 - MEMORY)
         ratios = self.source_shares / self.expected.clamp(min=1e-12)
-        rare = self.source_shares < self.RARE / len(ratios)
-        factors = torch.where(rare, ratios.square().clamp(1 / self.MOST, self.MOST), 1)
+        held = (self.source_shares < self.RARE / len(ratios)) & (self.certain <= self.source_shares)
+        factors = torch.where(held, ratios.square().clamp(self.LEAST, 1), 1)
         return (probabilities * factors[:, None, None]).max(1).indices
 
 
