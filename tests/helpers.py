@@ -105,6 +105,11 @@ def tiny_module(data, method=None, architecture=None, **schedule):
     return DAFormerModule(network, LABELS, data.preprocessing, method or Method(), schedule)
 
 
+class Hooks(pl.Callback):
+    def __init__(self, **hooks):
+        self.__dict__.update(hooks)
+
+
 def quiet_trainer(**options):
     quiet = {
         "logger": False,

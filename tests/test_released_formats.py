@@ -3,8 +3,10 @@
 import zipfile
 from pathlib import Path
 
-from helpers import load_json, make_folders
+import torch
+from helpers import load_json, make_folders, quiet_trainer, tiny_data, tiny_module
 
+from daformer_pl import Method
 from daformer_pl.inference.checkpoint import load_model
 from daformer_pl.run_folder import RunFolder
 
@@ -37,3 +39,16 @@ def test_a_released_run_tells_its_files_settings_from_the_presets(run):
     assert "seed: 0 → 1" in run(*command, fails=True)
     Path("my.yaml").write_text("seed: 0\ndata: {workers: 0}")
     assert "from step 2" in run(*command)
+
+
+def test_an_aligned_run_of_release_0_2_resumes_without_the_later_statistics(folders):
+    def fit(checkpoint=None, **options):
+        data, trainer = tiny_data(folders), quiet_trainer(**options)
+        trainer.fit(tiny_module(data, Method(self_training={"policy": "aligned"})), data, ckpt_path=checkpoint)
+        return trainer
+
+    fit(max_steps=2).save_checkpoint("old.ckpt")
+    checkpoint = torch.load("old.ckpt")
+    del checkpoint["state_dict"]["labeller.policy.certain"], checkpoint["pseudo_label_health"]["began_trained"]
+    torch.save(checkpoint, "old.ckpt")
+    assert fit("old.ckpt").global_step == 3

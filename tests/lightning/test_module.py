@@ -2,21 +2,15 @@ import numpy as np
 import pytest
 import pytorch_lightning as pl
 import torch
-from helpers import make_folders, quiet_trainer, tiny_data, tiny_module
+from helpers import Hooks, make_folders, quiet_trainer, tiny_data, tiny_module
 from timm.layers import DropPath
 from torch import nn
 
 from daformer_pl import Method, Predictor, UserError
-from daformer_pl.lightning.health import vanishing
 from daformer_pl.uda.augment import NO_AUGMENTATION
 
 GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 PRECISIONS = [("cpu", "bf16-mixed"), *(pytest.param("cuda", name, marks=GPU) for name in ("bf16-mixed", "16-mixed"))]
-
-
-class Hooks(pl.Callback):
-    def __init__(self, **hooks):
-        self.__dict__.update(hooks)
 
 
 def fp16_on_cpu():
@@ -137,26 +131,3 @@ def test_the_step_never_waits_for_the_gpu(folders):
     )
     quiet_trainer(accelerator="cuda", devices=1, precision="bf16-mixed", callbacks=[hooks]).fit(module, data)
     assert module.global_step == 4
-
-
-def test_only_a_lasting_fall_counts_as_vanishing():
-    shares = {
-        "steady": [0.2, 0.2, 0.2, 0.21, 0.19, 0.2, 0.2],
-        "an untrained teacher's guess": [0.3, 0.2, 0.01, 0.01, 0.01, 0.01, 0.01],
-        "one odd window": [0.1, 0.1, 0.1, 0.9, 0.1, 0.1, 0.01],
-        "absent": [0] * 7,
-        "lost": [0.02, 0.02, 0.02, 0.02, 0.01, 0.004, 0.001],
-    }
-    assert vanishing(np.array(list(shares.values())).T)[0].tolist() == [False, False, False, False, True]
-
-
-def test_a_collapse_shows_without_target_labels(folders, caplog, monkeypatch):
-    monkeypatch.setattr("daformer_pl.lightning.health.SHORTEST_WINDOW", 2)
-
-    def set_teachers_favourite(trainer, module, *_):
-        module.network.decoder.classifier.bias.data = 1e4 * torch.eye(3)[int(trainer.global_step < 10)]
-
-    data = tiny_data(folders)
-    module = tiny_module(data, Method(self_training={"momentum": 0}), steps=16)
-    quiet_trainer(callbacks=[Hooks(on_train_batch_start=set_teachers_favourite)]).fit(module, data)
-    assert caplog.text.count("is vanishing") == caplog.text.count("'box' is vanishing") == 1

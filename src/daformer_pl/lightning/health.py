@@ -14,19 +14,36 @@ from daformer_pl.lightning.ranks import gather
 log = logging.getLogger(__name__)
 
 WINDOWS, SHORTEST_WINDOW = 20, 50  # per run; in steps
-SETTLING_WINDOWS = 2  # an untrained teacher's shares mean nothing
-VANISHING = 0.25  # of the class's earlier share
-NEGLIGIBLE = 1e-4
+TRAINED = 0.75  # a mean confidence that no untrained teacher has at the first step
+FEWEST_WINDOWS = 5
+LARGE, NEGLIGIBLE = 0.05, 1e-4  # shares of the pixels
+FALL, LARGE_FALL = 0.25, 0.4  # of a class's earlier share; a large class's varies less by chance
+MISSING = 0.1  # of a class's share of the source
 STATE_KEY = "pseudo_label_health"
 
 
-def vanishing(shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """From windows × classes shares: which classes are vanishing, and the highest level that each once held."""
-    settled = shares[SETTLING_WINDOWS:]
-    if len(settled) < 4:
-        return np.zeros(shares.shape[1], bool), shares[-1]
-    held = np.minimum(settled[:-1], settled[1:]).max(0)
-    return (held > NEGLIGIBLE) & (settled[-2:].max(0) < VANISHING * held), held
+def fallen(shares: np.ndarray, began_trained: bool) -> dict[int, str]:
+    """From windows × classes shares: the classes that have stayed far below a level that they held, with figures."""
+    if len(shares) < FEWEST_WINDOWS:
+        return {}
+    # An untrained teacher's first shares mean nothing. A trained one's are the best record of what there is to lose.
+    held, now = np.minimum(shares[1:-1], shares[2:]).max(0), shares[-2:].max(0)
+    held = np.maximum(held, shares[0]) if began_trained else held
+    lost = (held > NEGLIGIBLE) & (now < held * np.where(held > LARGE, LARGE_FALL, FALL))
+    return {
+        int(index): f"{now[index]:.3%} of the pixels, down from {held[index]:.3%}" for index in np.flatnonzero(lost)
+    }
+
+
+def missing(shares: np.ndarray, source: np.ndarray) -> dict[int, str]:
+    """The classes that a whole run's last quarter all but lacks: one that is lost while being learnt shows no fall."""
+    if len(shares) < FEWEST_WINDOWS:
+        return {}
+    late = shares[len(shares) * 3 // 4 :].mean(0)
+    return {
+        int(index): f"{late[index]:.3%} of the pixels, against {source[index]:.3%} of the source's"
+        for index in np.flatnonzero((source > NEGLIGIBLE) & (late < MISSING * source))
+    }
 
 
 class PseudoLabelHealth(pl.Callback):
@@ -35,19 +52,28 @@ class PseudoLabelHealth(pl.Callback):
     def __init__(self) -> None:
         self.shares: list[list[float]] = []
         self.warned: list[str] = []
+        self.began_trained = False
         self.totals: Any = None  # pixels and summed confidence, per class
 
     def on_save_checkpoint(self, trainer: pl.Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         totals = gather(None if self.totals is None else self.totals.cpu())
-        checkpoint[STATE_KEY] = {"shares": self.shares, "warned": self.warned, "totals": totals}
+        checkpoint[STATE_KEY] = {
+            "shares": self.shares,
+            "warned": self.warned,
+            "totals": totals,
+            "began_trained": self.began_trained,
+        }
 
     def on_load_checkpoint(self, trainer: pl.Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         state = checkpoint[STATE_KEY]
         self.shares, self.warned = state["shares"], state["warned"]
+        self.began_trained = state.get("began_trained", False)  # not in checkpoints before release 0.3.0
         self.totals = dict(enumerate(state["totals"])).get(trainer.global_rank)
 
     def on_train_batch_end(self, trainer: pl.Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         inputs, names = outputs["inputs"], pl_module.labels.names
+        if trainer.global_step == 1:
+            self.began_trained = bool(inputs.pseudo.confidence.mean() > TRAINED)
         maps = inputs.pseudo.labels, inputs.pseudo.confidence, inputs.target.regions
         labels, confidence, regions = (each[:, ::4, ::4].flatten() for each in maps)
         counted = (regions == TRUSTED).float()
@@ -59,19 +85,21 @@ class PseudoLabelHealth(pl.Callback):
         pixels, confidences = np.sum(gather(self.totals.cpu().numpy()), axis=0, dtype=float)
         self.totals = None
         self.shares.append((pixels / max(pixels.sum(), 1)).tolist())
-        source = getattr(trainer.datamodule, "source_shares", [None] * len(names))  # type: ignore[attr-defined]
-        lost, held = vanishing(np.array(self.shares))
+        source = getattr(trainer.datamodule, "source_shares", None)  # type: ignore[attr-defined]
+        lost = fallen(np.array(self.shares), self.began_trained)
+        if source is not None and trainer.global_step >= pl_module.schedule.steps:
+            lost = missing(np.array(self.shares), np.array(source)) | lost
         values: dict[str, float | None] = {}
         for index, name in enumerate(names):
-            share = self.shares[-1][index]
-            values[f"pseudo_share/{name}"], values[f"source_share/{name}"] = share, source[index]
+            values[f"pseudo_share/{name}"] = self.shares[-1][index]
+            values[f"source_share/{name}"] = None if source is None else source[index]
             values[f"pseudo_confidence/{name}"] = confidences[index] / pixels[index] if pixels[index] else None
-            values[f"vanishing/{name}"] = 1.0 if lost[index] else None
-            if lost[index] and name not in self.warned:
+            values[f"vanishing/{name}"] = 1.0 if index in lost else None
+            if index in lost and name not in self.warned:
                 self.warned.append(name)
                 log.warning(
-                    f"The class {name!r} is vanishing from the pseudo-labels: {share:.3%} of the target's pixels at "
-                    f"step {trainer.global_step}, down from {held[index]:.3%}. Look at the run's pictures; if the "
-                    "target does show it, label a few target images (data.labelled_target)."
+                    f"The class {name!r} is vanishing from the pseudo-labels at step {trainer.global_step}: "
+                    f"{lost[index]}. That is right if the target hardly shows it. Otherwise look at the run's "
+                    "pictures, and label a few target images (data.labelled_target)."
                 )
         log_values(trainer, values)
