@@ -51,4 +51,5 @@ def test_an_aligned_run_of_release_0_2_resumes_without_the_later_statistics(fold
     checkpoint = torch.load("old.ckpt")
     del checkpoint["state_dict"]["labeller.policy.certain"], checkpoint["pseudo_label_health"]["began_trained"]
     torch.save(checkpoint, "old.ckpt")
-    assert fit("old.ckpt").global_step == 3
+    resumed, whole = (trainer.lightning_module.labeller.policy for trainer in (fit("old.ckpt"), fit()))
+    assert torch.equal(resumed.expected, whole.expected)

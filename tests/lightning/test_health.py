@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +56,12 @@ def test_a_class_lost_at_once_and_one_never_found_are_each_named_once(folders, c
     assert caplog.text.count("is vanishing") == 2
     assert "'box' is vanishing from the pseudo-labels at step 10: 0.000% of the pixels, down from 100" in caplog.text
     assert "'bar' is vanishing from the pseudo-labels at step 12: 0.000% of the pixels, against" in caplog.text
+
+
+def test_the_report_repeats_the_warning(run, trained):
+    with (shutil.copytree(trained, Path("run")) / "history.jsonl").open("a") as history:
+        history.write('{"step": 60, "vanishing/box": 1.0}\n')
+    assert "'box' had largely vanished from the pseudo-labels, or never appeared, by step 60" in run("report", "run")
 
 
 @pytest.mark.slow

@@ -94,8 +94,9 @@ def test_prototypes_overrule_a_narrow_mistake():
     assert policies.Prototypes(2, 2, 0.968).adjust(logits, features).argmax(1).flatten().tolist() == [0] * 5 + [1] * 5
 
 
-def aligned_labels(source_shares, probabilities):
-    policy, trusted = policies.Aligned(3, 1, 0.968), torch.ones_like(probabilities[:, 0], dtype=torch.bool)
+def aligned_labels(source_shares, probabilities, threshold=0.968, trusted_pixels=None):
+    policy, trusted = policies.Aligned(3, 1, threshold), torch.zeros_like(probabilities[:, 0], dtype=torch.bool)
+    trusted[..., :trusted_pixels] = True
     policy.expect(source_shares)
     for _ in range(600):
         labels = policy.relabel(probabilities.argmax(1), probabilities, trusted)
@@ -111,6 +112,12 @@ def test_alignment_never_invents_a_class_that_the_target_lacks():
 def test_alignment_spares_a_rare_class_as_far_as_the_teacher_is_sure_of_it(best, kept):
     rows = [[1 - best, best, 0]] * 5 + [[0.4, 0.6, 0]] * 5 + [[1, 0, 0]] * 10
     assert sum(aligned_labels([0.79, 0.01, 0.2], torch.tensor(rows).T[None, :, None])) == kept
+
+
+@pytest.mark.parametrize(("share", "threshold"), [(0.01, 0.968), (0.01, 0), (0, 0.968)])
+def test_no_class_is_spared_for_untrusted_pixels_or_a_low_threshold(share, threshold):
+    probabilities = torch.tensor([[0.4, 0.6, 0]] * 5 + [[1, 0, 0]] * 10 + [[0, 1, 0]] * 5).T[None, :, None]
+    assert aligned_labels([0.8, share, 0.2], probabilities, threshold, trusted_pixels=15)[:5] == [0] * 5
 
 
 def test_alignment_holds_down_a_spreading_rare_class_but_no_large_one():

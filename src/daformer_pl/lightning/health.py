@@ -1,6 +1,7 @@
 """Watching self-training without target labels."""
 
 import logging
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,7 @@ class PseudoLabelHealth(pl.Callback):
     def on_train_batch_end(self, trainer: pl.Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         inputs, names = outputs["inputs"], pl_module.labels.names
         if trainer.global_step == 1:
-            self.began_trained = bool(inputs.pseudo.confidence.mean() > TRAINED)
+            self.began_trained = fmean(gather(float(inputs.pseudo.confidence.mean()))) > TRAINED
         maps = inputs.pseudo.labels, inputs.pseudo.confidence, inputs.target.regions
         labels, confidence, regions = (each[:, ::4, ::4].flatten() for each in maps)
         counted = (regions == TRUSTED).float()
@@ -100,6 +101,6 @@ class PseudoLabelHealth(pl.Callback):
                 log.warning(
                     f"The class {name!r} is vanishing from the pseudo-labels at step {trainer.global_step}: "
                     f"{lost[index]}. That is right if the target hardly shows it. Otherwise look at the run's "
-                    "pictures, and label a few target images (data.labelled_target)."
+                    "pictures, and train for longer or label a few target images (data.labelled_target)."
                 )
         log_values(trainer, values)

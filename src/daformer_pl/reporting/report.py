@@ -52,7 +52,8 @@ def _warnings(runs: Sequence[Run]) -> list[str]:
         for name in run.classes:
             if steps := run.curve(f"vanishing/{name}"):
                 warnings.append(
-                    f"{run.folder.path.name}: '{name}' was vanishing from the pseudo-labels at step {min(steps)}."
+                    f"{run.folder.path.name}: '{name}' had largely vanished from the pseudo-labels, or never appeared, "
+                    f"by step {min(steps)}. That is right only if the target hardly shows it."
                 )
     return warnings
 

@@ -91,6 +91,8 @@ class Aligned(Policy):
 
     RARE = 0.5  # of an even share
     LEAST = 0.25  # so a pixel keeps a class of probability above 0.8, from which a truly commoner class can grow
+    CERTAIN = 0.968  # not the run's τ, which would switch the policy off when it is low
+    NEGLIGIBLE = 1e-4  # a share of certain pixels
     expected: Tensor
     certain: Tensor
     source_shares: Tensor
@@ -112,12 +114,13 @@ class Aligned(Policy):
 
     def relabel(self, labels: Tensor, probabilities: Tensor, trusted: Tensor) -> Tensor:
         counted = probabilities * trusted[:, None]
-        totals = mean_over_ranks(torch.stack([counted.sum((0, 2, 3)), (counted >= self.threshold).sum((0, 2, 3))]))
+        totals = mean_over_ranks(torch.stack([counted.sum((0, 2, 3)), (counted >= self.CERTAIN).sum((0, 2, 3))]))
         expected, certain = totals / totals[0].sum().clamp(min=1)
         self.expected.lerp_(expected, 1 - MEMORY)
         self.certain.lerp_(certain, 1 - MEMORY)
         ratios = self.source_shares / self.expected.clamp(min=1e-12)
-        held = (self.source_shares < self.RARE / len(ratios)) & (self.certain <= self.source_shares)
+        commoner = self.certain > self.source_shares.clamp(min=self.NEGLIGIBLE)
+        held = (self.source_shares < self.RARE / len(ratios)) & ~commoner
         factors = torch.where(held, ratios.square().clamp(self.LEAST, 1), 1)
         return (probabilities * factors[:, None, None]).max(1).indices
 
