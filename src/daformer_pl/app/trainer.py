@@ -13,6 +13,8 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from daformer_pl.app.settings import TrainerSettings
 from daformer_pl.errors import UserError, first_line
+from daformer_pl.lightning.acceleration import ActivationCheckpointing, Compilation
+from daformer_pl.lightning.cuda_graphs import CudaGraphs
 from daformer_pl.lightning.ranks import SyncBatchNorm
 from daformer_pl.runtime import default_device, resolve_precision
 
@@ -39,6 +41,17 @@ def hardware(settings: TrainerSettings) -> str:
     device = device_type(settings)
     name = torch.cuda.get_device_name() if device == "cuda" and torch.cuda.is_available() else device
     return f"{name}, {resolve_precision(settings.precision, device)}"
+
+
+def accelerations(settings: TrainerSettings) -> list[pl.Callback]:
+    callbacks: list[pl.Callback] = []
+    if settings.activation_checkpointing:
+        callbacks.append(ActivationCheckpointing())
+    elif settings.compile:  # recomputing restores random states, which a graph cannot
+        callbacks.append(CudaGraphs())
+    if settings.compile is True:
+        callbacks.append(Compilation())
+    return callbacks
 
 
 def build_trainer(settings: TrainerSettings, plugins: tuple[Any, ...] = (), **arguments: Any) -> pl.Trainer:

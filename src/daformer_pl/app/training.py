@@ -15,13 +15,11 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from daformer_pl.app.claim import as_started, claimed, record_start, require_same_run
 from daformer_pl.app.results import print_scores, save_scores
 from daformer_pl.app.settings import Settings
-from daformer_pl.app.trainer import build_trainer, device_type, hardware, is_first_process
+from daformer_pl.app.trainer import accelerations, build_trainer, device_type, hardware, is_first_process
 from daformer_pl.errors import UserError
 from daformer_pl.inference.checkpoint import read_card
 from daformer_pl.lightning import weights_and_biases
-from daformer_pl.lightning.acceleration import ActivationCheckpointing, Compilation
 from daformer_pl.lightning.checkpointing import AtomicCheckpointIO, Checkpointing, Interrupted
-from daformer_pl.lightning.cuda_graphs import CudaGraphs
 from daformer_pl.lightning.history import HistoryLogger
 from daformer_pl.lightning.pictures import Pictures
 from daformer_pl.lightning.progress import StepProgress
@@ -94,16 +92,10 @@ def _fit(settings: Settings, config: dict[str, Any], folder: RunFolder, stack: E
 def _trainer(settings: Settings, folder: RunFolder, history: HistoryLogger, pictures: Pictures) -> pl.Trainer:
     io = AtomicCheckpointIO()
     callbacks = [StepProgress(), pictures, Checkpointing(folder.checkpoint, settings.checkpoint.every, io)]
-    if settings.trainer.activation_checkpointing:
-        callbacks.append(ActivationCheckpointing())
-    elif settings.trainer.compile:  # recomputing restores random states, which a graph cannot
-        callbacks.append(CudaGraphs())
-    if settings.trainer.compile is True:
-        callbacks.append(Compilation())
     return build_trainer(
         settings.trainer,
         plugins=(io,),
-        callbacks=callbacks,
+        callbacks=[*callbacks, *accelerations(settings.trainer)],
         logger=history,
         default_root_dir=folder.path,
         max_steps=settings.schedule.steps,

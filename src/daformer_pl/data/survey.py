@@ -2,13 +2,14 @@
 
 import logging
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
+from daformer_pl.data.consistency import inconsistencies, usual_bands
 from daformer_pl.data.description import ImageSet
 from daformer_pl.data.inventory import Inventory, take_inventory
 from daformer_pl.data.value_range import ValueRange, common_range
@@ -55,8 +56,7 @@ class Survey:
         survey = cls(inventories(source, True), inventories(target, False), inventories(validation, True), problems)
         if not problems:
             survey._check_classes(labels)
-        survey._check_bands()
-        survey._check_palettes()
+        problems += inconsistencies(survey.inventories)
         return replace(survey, problems=_merged(problems))
 
     def require_sound(self) -> None:
@@ -77,8 +77,7 @@ class Survey:
 
     @property
     def bands(self) -> int:
-        counts = Counter(record.bands for inventory in self.inventories for record in inventory.records)
-        return counts.most_common(1)[0][0] if counts else 3
+        return usual_bands(self.inventories)
 
     def _check_classes(self, labels: LabelSet) -> None:
         for inventory in (*self.source, *self.validation):
@@ -94,28 +93,6 @@ class Survey:
             )
         elif absent := [name for name in labels.names if name not in present and name not in labels.unscored]:
             log.warning("These classes have no training pixels, so cannot be learnt: %s.", ", ".join(absent))
-
-    def _check_bands(self) -> None:
-        bands = self.bands
-        self.problems.extend(
-            f"{pair.image} has {record.bands} bands (counting transparency), but most images have {bands}. "
-            "Choose the bands to use, as in data.bands=[0,1,2]."
-            for inventory in self.inventories
-            for pair, record in zip(inventory.pairs, inventory.records, strict=True)
-            if record.bands != bands
-        )
-
-    def _check_palettes(self) -> None:
-        for inventory in (each for each in self.inventories if not each.image_set.public):
-            first_use: dict[str, tuple[int, object]] = {}
-            for pair, record in zip(inventory.pairs, inventory.records, strict=True):
-                for colour, index in record.legend.items():
-                    if (first := first_use.setdefault(colour, (index, pair.mask)))[0] != index:
-                        self.problems.append(
-                            f"{pair.mask} has the colour {colour} at palette index {index}, but {first[1]} has it at "
-                            f"{first[0]}. Read the masks by colour, with 'data.colours={{NAME:[R,G,B],…}}'."
-                        )
-                        return
 
     def value_range(self) -> ValueRange | None:
         return common_range(self.source + self.target) or common_range(self.validation)

@@ -1,8 +1,6 @@
 """The LightningDataModule: labelled source sets, unlabelled target sets, and sets to score."""
 
-import itertools
-import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,7 +8,7 @@ from typing import Any
 import numpy as np
 import pytorch_lightning as pl
 import torch
-from torch.utils.data import DataLoader, Dataset, DistributedSampler
+from torch.utils.data import DataLoader, DistributedSampler
 
 from daformer_pl.batch import TrainingBatch, ValidationImage
 from daformer_pl.data.cache import ArrayCache
@@ -23,9 +21,8 @@ from daformer_pl.data.survey import Survey
 from daformer_pl.data.transforms import CropTransforms, TransformSpec
 from daformer_pl.errors import UserError
 from daformer_pl.labels import LabelSet
+from daformer_pl.lightning.loading import Shard, StepsFromNow, loader
 from daformer_pl.preprocessing import Preprocessing
-from daformer_pl.runtime import usable_cores
-from daformer_pl.signals import STOP_SIGNALS
 from daformer_pl.uda.method import Method
 
 EXAMPLES = 4
@@ -125,7 +122,7 @@ class DomainDataModule(pl.LightningDataModule):
         source, target = self.streams_for(module.method)
         shape = module.schedule.accumulate, self.trainer.world_size, self.batch_size
         make = partial(_batches_of_step, source, target, shape, self.trainer.global_rank)
-        return self._loader(make, _StepsFromNow(self.trainer))
+        return self._loader(make, StepsFromNow(self.trainer))
 
     def val_dataloader(self) -> Any:
         assert self.trainer is not None
@@ -139,20 +136,11 @@ class DomainDataModule(pl.LightningDataModule):
         # Each image counts once, yet all ranks take equally many steps.
         ranks = self.trainer.world_size
         shard = range(self.trainer.global_rank, -(-len(images) // ranks) * ranks, ranks)
-        return self._loader(partial(_validation_image, images, shard[:: -(-len(shard) // EXAMPLES)]), _Shard(shard))
+        return self._loader(partial(_validation_image, images, shard[:: -(-len(shard) // EXAMPLES)]), Shard(shard))
 
     def _loader(self, make: Callable[[int], Any], sampler: DistributedSampler) -> DataLoader:
         assert self.trainer is not None
-        device = self.trainer.strategy.root_device.type
-        automatic = 0 if device == "cpu" else min(8, usable_cores() // self.trainer.num_devices)
-        return DataLoader(
-            _Made(make),
-            batch_size=None,
-            sampler=sampler,
-            num_workers=automatic if self.workers is None else self.workers,
-            pin_memory=device == "cuda",
-            worker_init_fn=_leave_signals_to_the_trainer,
-        )
+        return loader(make, sampler, self.trainer, self.workers)
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         if isinstance(batch, UserError):
@@ -176,43 +164,3 @@ def _validation_image(images: list[tuple[Reader, int]], examples: range, positio
     reader, index = images[position % len(images)]
     image, mask = (torch.tensor(array[None]) for array in (reader.image(index), reader.native_mask(index)))
     return ValidationImage(image, mask, reader.inventory.image_set.title, position in examples, position >= len(images))
-
-
-class _Made(Dataset):
-    def __init__(self, make: Callable[[int], Any]) -> None:
-        self.make = make
-
-    def __getitem__(self, index: int) -> Any:
-        try:
-            return self.make(index)
-        except UserError as error:  # raised in a worker, it would come back wrapped in a traceback
-            return error
-
-
-# Both samplers divide the work among the ranks themselves; their base class keeps Lightning from doing it again.
-class _Shard(DistributedSampler):
-    def __init__(self, positions: range) -> None:
-        self.positions = positions
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(self.positions)
-
-    def __len__(self) -> int:
-        return len(self.positions)
-
-
-class _StepsFromNow(DistributedSampler):
-    def __init__(self, trainer: pl.Trainer) -> None:
-        self.trainer = trainer
-
-    def __iter__(self) -> Iterator[int]:
-        return itertools.count(self.trainer.global_step)
-
-    def __len__(self) -> int:
-        raise TypeError("the stream of steps is endless")
-
-
-def _leave_signals_to_the_trainer(worker: int) -> None:
-    """Ctrl-C and schedulers signal the workers too, but the step must finish before it can be saved."""
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)

@@ -1,0 +1,68 @@
+"""DataLoaders over functions of an index."""
+
+import itertools
+import signal
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pytorch_lightning as pl
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+from daformer_pl.errors import UserError
+from daformer_pl.runtime import usable_cores
+from daformer_pl.signals import STOP_SIGNALS
+
+
+def loader(
+    make: Callable[[int], Any], sampler: DistributedSampler, trainer: pl.Trainer, workers: int | None
+) -> DataLoader:
+    device = trainer.strategy.root_device.type
+    automatic = 0 if device == "cpu" else min(8, usable_cores() // trainer.num_devices)
+    return DataLoader(
+        _Made(make),
+        batch_size=None,
+        sampler=sampler,
+        num_workers=automatic if workers is None else workers,
+        pin_memory=device == "cuda",
+        worker_init_fn=_leave_signals_to_the_trainer,
+    )
+
+
+class _Made(Dataset):
+    def __init__(self, make: Callable[[int], Any]) -> None:
+        self.make = make
+
+    def __getitem__(self, index: int) -> Any:
+        try:
+            return self.make(index)
+        except UserError as error:  # raised in a worker, it would come back wrapped in a traceback
+            return error
+
+
+# Both samplers divide the work among the ranks themselves; their base class keeps Lightning from doing it again.
+class Shard(DistributedSampler):
+    def __init__(self, positions: range) -> None:
+        self.positions = positions
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.positions)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+
+class StepsFromNow(DistributedSampler):
+    def __init__(self, trainer: pl.Trainer) -> None:
+        self.trainer = trainer
+
+    def __iter__(self) -> Iterator[int]:
+        return itertools.count(self.trainer.global_step)
+
+    def __len__(self) -> int:
+        raise TypeError("the stream of steps is endless")
+
+
+def _leave_signals_to_the_trainer(worker: int) -> None:
+    """Ctrl-C and schedulers signal the workers too, but the step must finish before it can be saved."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
