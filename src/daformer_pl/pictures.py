@@ -1,5 +1,6 @@
 """Masks and images as pictures for people."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from PIL import Image, ImageDraw
 
 from daformer_pl.files import atomic_write
 from daformer_pl.labels import LabelSet
+
+LONGEST_JPEG_SIDE = 65_500
 
 
 def displayable(image: np.ndarray) -> np.ndarray:
@@ -48,8 +51,16 @@ def sheet(rows: Sequence[Sequence[tuple[str, np.ndarray]]], cell_width: int = 25
     return np.asarray(page)
 
 
+def encoded_picture(picture: np.ndarray, suffix: str) -> bytes:
+    """As PNG or JPEG. A picture that is too long for JPEG is shrunk to fit."""
+    image, content = Image.fromarray(picture), io.BytesIO()
+    image_format = Image.registered_extensions()[suffix]
+    if image_format == "JPEG":
+        image.thumbnail((LONGEST_JPEG_SIDE, LONGEST_JPEG_SIDE))
+    image.save(content, image_format, quality=90, compress_level=1)
+    return content.getvalue()
+
+
 def save_picture(path: Path, picture: np.ndarray) -> None:
-    """As PNG or JPEG, by the suffix."""
     with atomic_write(path, durable=False) as file:
-        image_format = Image.registered_extensions()[path.suffix]
-        Image.fromarray(picture).save(file, image_format, quality=90, compress_level=1)
+        file.write(encoded_picture(picture, path.suffix))

@@ -2,15 +2,11 @@
 
 import logging
 import os
-import shutil
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import tifffile
 from tqdm import tqdm
 
 from daformer_pl.data.decoding import IMAGE_SUFFIXES, is_image
@@ -19,13 +15,13 @@ from daformer_pl.data.storage import File
 from daformer_pl.errors import UserError, first_line, import_extra
 from daformer_pl.files import atomic_write, write_json, write_text
 from daformer_pl.inference.batching import Frame, in_background, predict_frames, read_frames
+from daformer_pl.inference.encoding import image_files, map_files
 from daformer_pl.inference.predictor import Predictor, Result
-from daformer_pl.pictures import overlay, save_picture
+from daformer_pl.pictures import overlay
 
 log = logging.getLogger(__name__)
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpeg")
-WORLD_FILES = {".tfw": ".pgw", ".jgw": ".pgw", ".pgw": ".pgw", ".prj": ".prj"}
 SUBFOLDERS = "masks", "overlays", "confidence"
 CLASSES_FILE = "classes.json"
 MARKER = ".predictions"
@@ -88,27 +84,15 @@ class PredictionWriter:
     def _predicted(self, frames: Iterator[Frame]) -> Iterator[tuple[Frame, Result]]:
         return predict_frames(self.predictor, frames, self.batch_size, self.confidence)
 
-    def _save_maps(self, name: str, result: Result, georeference: tuple[Any, ...] = ()) -> None:
-        maps = {"masks": result.mask}
-        if result.confidence is not None:
-            maps["confidence"] = (result.confidence * 255).round().astype(np.uint8)
-        for subfolder, values in maps.items():
-            save_picture(self.output / subfolder / f"{name}.png", values)
-            if georeference:
-                with atomic_write(self.output / subfolder / f"{name}.tif", durable=False) as file:
-                    tifffile.imwrite(file, values, compression="zlib", extratags=georeference)
+    def _save(self, files: dict[str, bytes]) -> None:
+        for path, content in files.items():
+            with atomic_write(self.output / path, durable=False) as file:
+                file.write(content)
 
     def _save_image(self, predicted: tuple[Frame, Result]) -> None:
         frame, result = predicted
-        name = self.names[frame.key]
-        self._save_maps(name, result, frame.georeference)
-        for suffix, ours in WORLD_FILES.items():
-            if (beside := Path(str(self.files[frame.key])).with_suffix(suffix)).is_file():
-                shutil.copyfile(beside, self.output / "masks" / f"{name}{ours}")
-        if self.overlays:
-            save_picture(
-                self.output / "overlays" / f"{name}.jpg", overlay(frame.pixels, result.mask, self.predictor.labels)
-            )
+        labels = self.predictor.labels if self.overlays else None
+        self._save(image_files(self.names[frame.key], self.files[frame.key], frame, result, labels))
 
     def _predict_video(self, file: File, name: str) -> None:
         """One mask per frame, and the overlays as a video."""
@@ -123,7 +107,7 @@ class PredictionWriter:
                     results = tqdm(self._predicted(frames), name, video.length, unit="frame")
                     with video_writer(self.output / "overlays" / f"{name}.mp4", video) as write:
                         for index, (frame, result) in enumerate(results):
-                            self._save_maps(f"{name}/{index:06}", result)
+                            self._save(map_files(f"{name}/{index:06}", frame, result))
                             if self.overlays:
                                 write(overlay(frame.pixels, result.mask, self.predictor.labels), frame.key)
             except (av.FFmpegError, IndexError) as error:
