@@ -10,16 +10,10 @@ from typing import IO, Any
 
 import platformdirs
 
-from daformer_pl.errors import UserError
-
 
 def cache_folder(name: str) -> Path:
-    folder = Path(os.environ.get("DAFORMER_CACHE") or platformdirs.user_cache_dir("daformer_pl")) / name
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(f"Cannot create {folder} ({error.strerror}). Set DAFORMER_CACHE to another folder.") from error
-    return folder
+    """It need not exist, nor be writable."""
+    return Path(os.environ.get("DAFORMER_CACHE") or platformdirs.user_cache_dir("daformer_pl")) / name
 
 
 def digest(*parts: object) -> str:

@@ -27,6 +27,7 @@ LAYOUTS = [
     ("dark_zurich", "val", "rgb_anon/val/night/G1/f_1_rgb_anon.png", "gt/val/night/G1/f_1_gt_labelTrainIds.png", 10, "sky",
      ["rgb_anon/val_ref/day/G1/f_2_rgb_anon.png"]),
     ("bdd100k", "val", "images/10k/val/a-b.jpg", "labels/sem_seg/masks/val/a-b.png", 11, "person", ["images/100k/val/c.jpg"]),
+    ("bdd100k", "train", "10k/train/a-b.jpg", "labels/train/a-b_train_id.png", 11, "person", ["100k/train/c.jpg", "labels/train/a-b_train_color.png"]),
     ("mapillary", "val", "validation/images/_k.jpg", "validation/v1.2/labels/_k.png", 47, "pole", ["validation/v2.0/labels/_k.png"]),
     ("loveda", "val_urban", "Val/Urban/images_png/7.png", "Val/Urban/masks_png/7.png", 4, "water", ["Val/Rural/images_png/8.png"]),
     ("camvid", "dusk_test", "test/0001TP_2.png", "testannot/0001TP_2.png", 7, "fence",

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 from filelock import FileLock
 
+from daformer_pl.errors import UserError, first_line
 from daformer_pl.files import cache_folder
 from daformer_pl.pictures import save_picture
 
@@ -122,17 +123,27 @@ def _photographed(scene: Scene, rng: np.random.Generator) -> np.ndarray:
     return cv2.GaussianBlur(image, (0, 0), 0.6) + rng.normal(0, 0.04, image.shape)
 
 
+def _generate(folder: Path) -> None:
+    for number, (split, count) in enumerate(SPLITS.items()):
+        for index in range(count):
+            rng = np.random.default_rng([number, index])
+            scene = Scene(rng)
+            image = scene.image if split == "rendered" else _photographed(scene, rng)
+            save_picture(folder / split / f"images/{index:04}.png", (image.clip(0, 1) * 255).astype(np.uint8))
+            save_picture(folder / split / f"masks/{index:04}.png", scene.mask)
+    (folder / ".complete").touch()
+
+
 def demo_folder() -> Path:
     """The folder of the demo's images and masks, which are generated on first use."""
     folder = cache_folder(f"demo-{VERSION}")
-    with FileLock(folder / ".lock"):
+    try:
         if not (folder / ".complete").exists():
-            for number, (split, count) in enumerate(SPLITS.items()):
-                for index in range(count):
-                    rng = np.random.default_rng([number, index])
-                    scene = Scene(rng)
-                    image = scene.image if split == "rendered" else _photographed(scene, rng)
-                    save_picture(folder / split / f"images/{index:04}.png", (image.clip(0, 1) * 255).astype(np.uint8))
-                    save_picture(folder / split / f"masks/{index:04}.png", scene.mask)
-            (folder / ".complete").touch()
+            with FileLock(folder / ".lock"):
+                if not (folder / ".complete").exists():  # another process may have been first
+                    _generate(folder)
+    except OSError as error:
+        raise UserError(
+            f"Cannot write the demo's images to {folder} ({first_line(error)}). Set DAFORMER_CACHE to another folder."
+        ) from error
     return folder

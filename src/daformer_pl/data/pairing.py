@@ -1,9 +1,10 @@
 """Listing a set's images and finding the mask of each, by name."""
 
 import logging
+import os
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
@@ -11,16 +12,15 @@ from typing import NamedTuple
 from daformer_pl.data.decoding import IMAGE_SUFFIXES
 from daformer_pl.data.demo import demo_folder
 from daformer_pl.data.description import ImageSet
+from daformer_pl.data.name_rules import Group, bare_stem, ends_like_a_mask, mentions_a_mask, pair_names, stem
 from daformer_pl.data.public import PublicSet
 from daformer_pl.data.storage import File, list_files
 from daformer_pl.errors import UserError, listed
 
 log = logging.getLogger(__name__)
 
-_MASK_WORDS = "masks?|labels?|lbl|gt|seg|segmentation|annotations?|annot|anno"
-_ANY_WORDS = f"{_MASK_WORDS}|images?|img|sat|rgb"
-_MASK_MARK = re.compile(rf"(?:^|/)(?:{_MASK_WORDS})(?![a-z])|(?<![a-z])(?:{_MASK_WORDS})$", re.IGNORECASE)
-_ROLE_MARK = re.compile(rf"(?:^|(?<=/))(?:{_ANY_WORDS})(?![a-z])[-_. ]?|[-_. ]?(?<![a-z])(?:{_ANY_WORDS})$")
+_JPEG = ".jpg", ".jpeg", ".jfif"
+_LAST_WORD = re.compile(r"[-_. ][^\W\d_][^\W_]*$")
 _SIDECARS = {"db", "ini", "txt", "md", "csv", "json", "xml", "yaml", "xmp", "tfw", "pgw", "jgw", "prj", "ovr"}
 TOLERATED_UNPAIRED = 0.01  # of a public set: one BDD100K release lacks a few masks
 
@@ -29,15 +29,6 @@ class Pair(NamedTuple):
     name: str
     image: File
     mask: File | None = None
-
-
-def _stem(name: str) -> str:
-    return name.rpartition(".")[0]
-
-
-def _bare_stem(name: str) -> str:
-    """Without letter case and words such as "mask" or "img" at either end."""
-    return _ROLE_MARK.sub("", _stem(name).lower())
 
 
 def list_images(location: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> dict[str, File]:
@@ -51,45 +42,75 @@ def list_images(location: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> d
     return images
 
 
-def _split_shared_folder(files: dict[str, File]) -> tuple[dict[str, File], dict[str, File]]:
-    """Masks are those marked as such by name or, failing that, the PNGs among other images."""
-    masks = {name: file for name, file in files.items() if _MASK_MARK.search(_stem(name))}
-    masks = masks or {name: file for name, file in files.items() if name.lower().endswith(".png")}
-    if len(masks) == len(files):
-        raise UserError("Images and masks share a folder and cannot be told apart. End the masks' names in _mask.")
-    return {name: file for name, file in files.items() if name not in masks}, masks
+def _mask_candidates(names: list[str]) -> Iterator[set[str]]:
+    """Ways to tell the masks in a folder that they share with the images, the surest first."""
+    yield set(filter(ends_like_a_mask, names))
+    yield {name for name in names if name.lower().endswith(".png")}
+    yield set(filter(mentions_a_mask, names))
+    yield {name for name in names if not name.lower().endswith(_JPEG)}
+    yield {name for name in names if name.lower().endswith(".gif")}
+    stems = set(map(stem, names))
+    longer = {name for name in names if (ending := _LAST_WORD.search(stem(name))) and name[: ending.start()] in stems}
+    if 2 * len(longer) == len(names):
+        yield longer
+
+
+def _split_shared_folder(files: dict[str, File], folder: Path) -> tuple[dict[str, File], dict[str, File]]:
+    masks = next((found for found in _mask_candidates(list(files)) if 0 < len(found) < len(files)), None)
+    if masks is None:
+        raise UserError(
+            f"Images and masks share {folder} and cannot be told apart:{listed(list(files), 4)}\n"
+            f"Say which are the masks with a pattern, as in 'masks={folder}/*_ENDING.png'."
+        )
+    return _without(files, masks), {name: file for name, file in files.items() if name in masks}
+
+
+def _without(files: dict[str, File], names: set[str]) -> dict[str, File]:
+    return {name: file for name, file in files.items() if name not in names}
 
 
 def _without_masks(files: dict[str, File]) -> dict[str, File]:
     """For an unlabelled set whose folder holds masks as well: files marked as the mask of another."""
-    marked = {name for name in files if _MASK_MARK.search(_stem(name))}
-    others = {_bare_stem(name.rpartition("/")[2]) for name in files.keys() - marked} if marked else set()
-    masks = {name for name in marked if _bare_stem(name.rpartition("/")[2]) in others}
+    marked = set(filter(ends_like_a_mask, files))
+    others = {bare_stem(name.rpartition("/")[2]) for name in files.keys() - marked} if marked else set()
+    masks = {name for name in marked if bare_stem(name.rpartition("/")[2]) in others}
+    if marked := {name for name in files.keys() - masks if not name.lower().endswith(_JPEG) and mentions_a_mask(name)}:
+        images = list(_without(files, marked | masks))
+        pairing = pair_names(images, sorted(marked))
+        if len(pairing.images) < len(images) / 2:
+            masks |= marked - pairing.masks.keys()
     if masks:
         log.warning(
             "Leaving out files that are named like masks:%s", listed([str(files[name]) for name in sorted(masks)], 3)
         )
-    return {name: file for name, file in files.items() if name not in masks}
+    return _without(files, masks)
 
 
-def _match(
-    images: dict[str, File], masks: dict[str, File], key: Callable[[str], str], problems: list[str]
-) -> list[Pair]:
-    """Pair those of equal key, and take them out of `images` and `masks`."""
-    groups: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
-    for side, names in enumerate((images, masks)):
-        for name in names:
-            groups[key(name)][side].append(name)
-    pairs = []
-    for image_names, mask_names in groups.values():
-        if len(image_names) == len(mask_names) == 1:
-            pairs.append(Pair(image_names[0], images.pop(image_names[0]), masks.pop(mask_names[0])))
-        elif image_names and mask_names:
-            files = [*map(images.pop, image_names), *map(masks.pop, mask_names)]
-            problems.append(
-                f"These have the same name, so cannot be paired: {', '.join(map(str, files))}. Rename some."
-            )
-    return pairs
+def _ending(name: str, rivals: list[str]) -> str:
+    """A pattern that tells the name from its rivals, as far as its end does."""
+    shared = os.path.commonprefix([name, *rivals])
+    return "*" + name[max(0, *(shared.rfind(mark) for mark in "_-. /")) :].rpartition("/")[2]
+
+
+def _ambiguity(groups: list[Group], images: dict[str, File], masks: dict[str, File], image_set: ImageSet) -> str:
+    examples = [
+        ", ".join([*(str(images[name]) for name in ours[:4]), *(str(masks[name]) for name in theirs[:4])])
+        for ours, theirs in groups
+    ]
+    ours, theirs = groups[0]
+    if len(ours) > 1:
+        cause = "Several images fit one mask"
+        remedy = (
+            f"Choose one kind of image, as in 'match={_ending(ours[0], ours)}', or rename some. "
+            "If they are the channels of one image, save them as the bands of one TIFF."
+        )
+    else:
+        cause = "Several masks fit one image"
+        folder = image_set.masks.parent if image_set.masks and "*" in image_set.masks.name else image_set.masks
+        choices = " or ".join(dict.fromkeys(f"'masks={folder}/{_ending(name, theirs)}'" for name in theirs[:4]))
+        in_one_folder = len({name.rpartition("/")[0] for name in theirs}) == 1
+        remedy = f"Choose one kind of mask: {choices}." if in_one_folder else "Set masks to the folder of one kind."
+    return f"{cause}, so these cannot be paired:{listed(examples, 3)}\n{remedy}"
 
 
 def _public_files(image_set: ImageSet, public: PublicSet) -> tuple[dict[str, File], dict[str, File]]:
@@ -101,7 +122,7 @@ def _public_files(image_set: ImageSet, public: PublicSet) -> tuple[dict[str, Fil
     files = list_files(folder, search_archives=True) if folder.is_dir() else {}
 
     def matching(pattern: str) -> dict[str, File]:
-        pattern = pattern.replace("SPLIT", public.splits[image_set.split or ""]).replace("KEY", "(?P<key>[^/]+)")
+        pattern = pattern.replace("SPLIT", public.splits[image_set.split or ""]).replace("KEY", "(?P<key>[^/]+?)")
         search = re.compile(f"(?:^|/){pattern}$").search
         return {f"{match['key']}.png": file for name, file in reversed(files.items()) if (match := search(name))}
 
@@ -128,14 +149,16 @@ def find_pairs(image_set: ImageSet, labelled: bool, problems: list[str]) -> list
         assert image_set.images is not None
         images, masks = list_images(image_set.images), {}
         if image_set.masks and image_set.masks.resolve() == image_set.images.resolve():
-            images, masks = _split_shared_folder(images)
+            images, masks = _split_shared_folder(images, image_set.images)
         elif image_set.masks and labelled:
             masks = list_images(image_set.masks)
         elif labelled:
             raise UserError(f"The images in {image_set.images} need masks here. Set masks=DIR beside their images=DIR.")
         else:
+            if image_set.masks and image_set.masks.resolve().is_relative_to(image_set.images.resolve()):
+                masks = list_files(image_set.masks) if image_set.masks.exists() else {}
             images = _without_masks(images)
-        if shared := set(masks.values()) & set(images.values()):  # one folder lies inside the other
+        if shared := set(masks.values()).intersection(images.values()):  # one folder lies inside the other
             outer = images if len(images) > len(shared) else masks
             for name in [name for name, file in outer.items() if file in shared]:
                 del outer[name]
@@ -146,13 +169,27 @@ def find_pairs(image_set: ImageSet, labelled: bool, problems: list[str]) -> list
     if not labelled:
         return [Pair(name, file) for name, file in images.items()]
 
-    pairs = _match(images, masks, _stem, problems) + _match(images, masks, _bare_stem, problems)
+    pairing = pair_names(images, masks, some_images=bool(image_set.match))
+    pairs = [Pair(name, file, masks[pairing.pairs[name]]) for name, file in images.items() if name in pairing.pairs]
+    if pairing.ambiguous:
+        problems.append(_ambiguity(pairing.ambiguous, images, masks, image_set))
+    if pairing.inferred:
+        example = pairing.inferred[0]
+        log.info("In %s, masks are named as %s is for %s.", image_set.title, pairing.pairs[example], example)
+    unpaired = [str(images[name]) for name in sorted(pairing.images)]
+    spare = [str(masks[name]) for name in sorted(pairing.masks)]
     if public and not pairs:
         raise UserError(f"{image_set.title} has images but no masks in {image_set.root}. Get {public.download}.")
-    if public and 0 < len(images) <= TOLERATED_UNPAIRED * len(pairs):
-        log.warning("Leaving out images that have no mask:%s", listed([str(file) for file in images.values()]))
+    if public and 0 < len(unpaired) <= TOLERATED_UNPAIRED * len(pairs):
+        log.warning("Leaving out images that have no mask:%s", listed(unpaired))
     else:
-        problems += [f"{file} has no mask of the same name. Add one, or remove it." for file in images.values()]
-    if masks and not image_set.match:
-        log.warning("Leaving out masks that have no image:%s", listed([str(file) for file in masks.values()]))
+        remedy = "Add one, or remove it."
+        if spare and not public:
+            remedy += (
+                f" No image was found for {', '.join(spare[:2])}: name such masks like their images, or if they are "
+                "of several kinds, choose one, as in 'masks=DIR/*_ENDING.png'."
+            )
+        problems += [f"{file} has no mask of the same name. {remedy}" for file in unpaired]
+    if spare and not image_set.match:
+        log.warning("Leaving out masks that have no image:%s", listed(spare))
     return sorted(pairs)

@@ -97,8 +97,8 @@ PUBLIC_SETS = {
     "bdd100k": PublicSet(
         "bdd100k",
         "the 10K images and the semantic segmentation labels from https://bdd-data.berkeley.edu",
-        r"images/10k/SPLIT/KEY\.jpg",
-        r"labels/sem_seg/masks/SPLIT/KEY\.png",
+        r"10k/SPLIT/KEY\.jpg",
+        r"labels/(?:sem_seg/masks/SPLIT/|SPLIT/(?=[^/]+_train_id\.png))KEY(?:_train_id)?\.png",
         _same(*_SPLITS),
         _street(*range(19)),
         (1024, 576),

@@ -4,10 +4,12 @@ import os
 import unicodedata
 import zipfile
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from daformer_pl.data.own_output import SIGNS, own_files
 from daformer_pl.errors import UserError
 
 
@@ -16,22 +18,27 @@ class File(NamedTuple):
 
     path: str
     member: str = ""
-    version: tuple[int, int] = (0, 0)
+    version: tuple[int, ...] = ()
 
     def __str__(self) -> str:
-        return f"{self.path}/{self.member}" if self.member else self.path
+        return f"{self.path}/{_member_name(self.member)}" if self.member else self.path
 
     def open(self) -> IO[bytes]:
         return _archive(self.path).open(self.member) if self.member else open(self.path, "rb")
 
 
+def _version(stat: os.stat_result) -> tuple[int, ...]:
+    """Renaming, unzipping and `cp -p` can put other content behind the same name, size and modification time."""
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino
+
+
 def _archive(path: str) -> zipfile.ZipFile:
     # A forked loader worker must not share its parent's file position.
-    return _open_archive(path, os.getpid(), os.stat(path).st_mtime_ns)
+    return _open_archive(path, os.getpid(), _version(os.stat(path)))
 
 
 @lru_cache(maxsize=64)
-def _open_archive(path: str, process: int, modified: int) -> zipfile.ZipFile:
+def _open_archive(path: str, process: int, version: tuple[int, ...]) -> zipfile.ZipFile:
     try:
         return zipfile.ZipFile(path)
     except zipfile.BadZipFile as error:
@@ -39,14 +46,20 @@ def _open_archive(path: str, process: int, modified: int) -> zipfile.ZipFile:
 
 
 def _is_clutter(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+    return (name.startswith(".") and name not in SIGNS) or name in ("__MACOSX", "@eaDir")
+
+
+def _member_name(member: str) -> str:
+    """Windows' tools write backslashes, and others begin with ./ or /."""
+    return "/".join(part for part in member.replace("\\", "/").split("/") if part not in ("", ".", ".."))
 
 
 def _members(path: str, inside: str = "") -> Iterator[tuple[str, File]]:
     for info in _archive(path).infolist():
-        name = info.filename
-        if not info.is_dir() and name.startswith(inside) and not any(map(_is_clutter, name.split("/"))):
-            yield name.removeprefix(inside).lstrip("/"), File(path, name, (info.file_size, info.CRC))
+        name = _member_name(info.filename)
+        is_folder = info.filename.endswith(("/", "\\"))
+        if not is_folder and name.startswith(inside) and not any(map(_is_clutter, name.split("/"))):
+            yield name.removeprefix(inside), File(path, info.filename, (info.file_size, info.CRC))
 
 
 def _walk(folder: str, prefix: str, ancestors: frozenset[int]) -> Iterator[tuple[str, File]]:
@@ -61,15 +74,19 @@ def _walk(folder: str, prefix: str, ancestors: frozenset[int]) -> Iterator[tuple
                 yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {inode})
             else:
                 stat = entry.stat(follow_symlinks=entry.is_file())  # a broken link is reported when it is read
-                yield prefix + entry.name, File(entry.path, "", (stat.st_size, stat.st_mtime_ns))
+                yield prefix + entry.name, File(entry.path, "", _version(stat))
 
 
 def list_files(location: Path, search_archives: bool = False) -> dict[str, File]:
     """Every file below `location` by its relative name. The location may be a file, a zip, or a folder in a zip.
 
+    It may end in a pattern with *, which the files' own names must fit. What our commands wrote there is left out.
     With `search_archives`, the members of zips in the folder follow the unpacked files, which win a clash.
     """
     location = Path(os.path.abspath(location))
+    if "*" in location.name and not os.path.exists(location):
+        pattern, files = location.name, list_files(location.parent, search_archives)
+        return {name: file for name, file in files.items() if fnmatchcase(name.rpartition("/")[2], pattern)}
     archive = next((path for path in (location, *location.parents) if path.is_file()), None)
     try:
         if location.is_dir():
@@ -78,7 +95,7 @@ def list_files(location: Path, search_archives: bool = False) -> dict[str, File]
             inside = "".join(f"{part}/" for part in location.relative_to(archive).parts)
             found = sorted(_members(str(archive), inside))
         elif archive == location:
-            found = [(location.name, File(str(location), "", (location.stat().st_size, location.stat().st_mtime_ns)))]
+            found = [(location.name, File(str(location), "", _version(location.stat())))]
         else:
             raise UserError(f"There is no folder or file {location}.")
     except OSError as error:
@@ -86,7 +103,9 @@ def list_files(location: Path, search_archives: bool = False) -> dict[str, File]
     if search_archives:
         archives = [file.path for name, file in found if name.lower().endswith(".zip") and not file.member]
         found += [member for path in archives for member in sorted(_members(path))]
-    files: dict[str, File] = {}
+    files = {}
     for name, file in found:
         files.setdefault(unicodedata.normalize("NFC", name), file)  # macOS writes accents decomposed
+    for name in own_files(files):
+        del files[name]
     return files
