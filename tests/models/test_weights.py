@@ -1,13 +1,15 @@
 import logging
 import os
 import re
+import shutil
+from pathlib import Path
 
 import huggingface_hub
 import pytest
 import safetensors.torch
 import timm
 import torch
-from helpers import authors_tensors
+from helpers import assert_same_bits, authors_tensors
 
 from daformer_pl import Architecture, UserError, build_segmentor
 from daformer_pl.inference.checkpoint import load_model, save_slim
@@ -120,6 +122,53 @@ def test_a_timm_classifier_file_loads_for_any_number_of_bands():
     encoder = build_segmentor(Architecture(encoder="test_convnext", bands=5), "weights.pth").encoder
     assert torch.equal(encoder.model.stages_3.blocks[0].conv_dw.weight, classifier.stages[3].blocks[0].conv_dw.weight)
     assert len(encoder(torch.rand(1, 5, 64, 64))) == 4
+
+
+def prefixed(tensors, prefix):
+    return {prefix + key: tensor for key, tensor in tensors.items()}
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda tensors: prefixed(tensors, "module."),
+        lambda tensors: {"state_dict": prefixed(tensors, "model._orig_mod."), "epoch": 3},
+        lambda tensors: {"model_state_dict": prefixed(tensors, "module.encoder."), "optimizer": {"state": {}}},
+        lambda tensors: {"teacher": prefixed(tensors, "backbone.") | {"head.mlp.weight": torch.zeros(8, 8)}},
+    ],
+)
+@pytest.mark.parametrize("encoder", ["mit_b0", "test_resnet"])
+def test_weights_load_from_inside_any_wrapper(original, encoder, wrap):
+    tensors = original if encoder == "mit_b0" else timm.create_model(encoder).state_dict()
+    torch.save(tensors, "plain.pth")
+    torch.save(wrap(tensors), "wrapped.pth")
+    plain, wrapped = (build_segmentor(Architecture(encoder=encoder), f"{name}.pth") for name in ("plain", "wrapped"))
+    assert_same_bits(wrapped.encoder.state_dict(), plain.encoder.state_dict())
+
+
+def test_a_file_that_is_more_than_an_encoder_is_named_for_what_it_is(trained):
+    tensors, convolution = timm.create_model("test_resnet").state_dict(), torch.zeros(3, 8, 1, 1)
+    torch.save({"state_dict": prefixed(tensors, "backbone.") | {"decode_head.bias": torch.zeros(3)}}, "mmseg.pth")
+    torch.save(prefixed(tensors, "backbone.") | {"classifier.4.weight": convolution}, "torchvision.pth")
+    torch.save({"student": tensors, "teacher": tensors}, "two.pth")
+    save_slim(load_model(trained), Path("slim.safetensors"))
+    for path in ("mmseg.pth", "torchvision.pth", "slim.safetensors", f"{trained}/checkpoints/last.ckpt"):
+        with pytest.raises(UserError, match=r"is a whole segmentation model.*init="):
+            build_segmentor(Architecture(encoder="test_resnet"), path)
+    with pytest.raises(UserError, match=r"several encoders, under 'student\.' and 'teacher\.'"):
+        build_segmentor(Architecture(encoder="test_resnet"), "two.pth")
+
+
+@pytest.mark.parametrize("name", ["model.ckpt", "model.safetensors"])
+def test_one_flipped_bit_in_a_tensor_is_noticed(trained, name):
+    model, path = load_model(trained), Path(name)
+    shutil.copy(trained / "checkpoints/last.ckpt", "model.ckpt")
+    save_slim(model, Path("model.safetensors"))
+    content = bytearray(path.read_bytes())
+    content[content.index(model.network.decoder.classifier.bias.detach().numpy().tobytes())] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(UserError, match=f"{name} is damaged"):
+        load_model(path)
 
 
 def test_a_checkpoint_cannot_run_code(tmp_path):

@@ -1,6 +1,7 @@
 """Trained models in files: our checkpoints, slim safetensors files, and the authors' checkpoints."""
 
 import json
+import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +14,24 @@ from daformer_pl.files import atomic_write
 from daformer_pl.labels import CITYSCAPES, LabelSet
 from daformer_pl.models.authors import import_segmentor
 from daformer_pl.models.segmentor import Architecture, Segmentor, build_segmentor
-from daformer_pl.models.weights import Tensors, load_strictly, read_file, renamed, to_timm_names, under
+from daformer_pl.models.weights import (
+    Tensors,
+    damaged,
+    load_strictly,
+    named_tensors,
+    read_file,
+    renamed,
+    to_timm_names,
+    under,
+)
 from daformer_pl.options import Options
 from daformer_pl.preprocessing import Preprocessing
 
 FORMAT_VERSION = 1
 CARD_KEY = "daformer_pl"
+CHECKSUM_KEY = "daformer_pl.crc32"  # safetensors has none of its own
+TRAINING_KEY = "training"  # in a card's data: the set that was trained on, the held-out images, and the precision
+_READING_KEYS = "values", "colours", "resize", "scale"
 
 
 class Card(Options):
@@ -35,9 +48,9 @@ class Card(Options):
         """Those of `data` that say how to read and scale further labelled images."""
         if self.data is None:
             return {}
-        own = [self.data.get(role, {}).get("values") for role in ("val", "source")]
-        values = next((each for each in (own[0], self.data["values"], own[1]) if isinstance(each, dict)), None)
-        return {"values": values, **{key: self.data[key] for key in ("colours", "resize", "scale")}}
+        settings = {key: self.data[key] for key in _READING_KEYS if key in self.data}
+        values = self.data.get("val", {}).get("values")  # the source's own are for the source alone
+        return settings | {"values": values} if isinstance(values, dict) else settings
 
 
 class TrainedModel(NamedTuple):
@@ -55,15 +68,25 @@ def _parsed(card: dict[str, Any], path: Path) -> Card:
 
 
 def read_card(checkpoint: Path) -> Card:
-    return _parsed(read_file(checkpoint)[CARD_KEY], checkpoint)
+    if CARD_KEY not in (content := read_file(checkpoint)):
+        raise UserError(f"{checkpoint} is no daformer_pl checkpoint. Restore the run's own, or choose another run_dir.")
+    return _parsed(content[CARD_KEY], checkpoint)
+
+
+def _checksum(card: str, tensors: Tensors) -> str:
+    checksum = zlib.crc32(card.encode())
+    for key in sorted(tensors):
+        checksum = zlib.crc32(tensors[key].cpu().flatten().view(torch.uint8).numpy().data, checksum)
+    return str(checksum)
 
 
 def save_slim(model: TrainedModel, path: Path) -> None:
     """The student alone. This file is for sharing, so of the data config it keeps nothing that names a folder."""
     card = model.card.model_copy(update={"data": model.card.reading_settings() or None})
     tensors = {key: tensor.contiguous() for key, tensor in model.network.state_dict().items()}
+    text = card.model_dump_json()
     with atomic_write(path) as file:
-        file.write(safetensors.torch.save(tensors, {CARD_KEY: card.model_dump_json()}))
+        file.write(safetensors.torch.save(tensors, {CARD_KEY: text, CHECKSUM_KEY: _checksum(text, tensors)}))
 
 
 def load_model(path: str | Path) -> TrainedModel:
@@ -73,8 +96,11 @@ def load_model(path: str | Path) -> TrainedModel:
     content = read_file(path)
     if path.suffix == ".safetensors":
         with safetensors.safe_open(path, "pt") as file:
-            if card := (file.metadata() or {}).get(CARD_KEY):
-                return _from_card(json.loads(card), content, {}, path)
+            metadata = file.metadata() or {}
+        if card := metadata.get(CARD_KEY):
+            if CHECKSUM_KEY in metadata and metadata[CHECKSUM_KEY] != _checksum(card, content):
+                raise damaged(path)
+            return _from_card(json.loads(card), content, {}, path)
     elif CARD_KEY in content:
         tensors = content["state_dict"]
         return _from_card(content[CARD_KEY], under(tensors, "network."), under(tensors, "reference.network."), path)
@@ -89,8 +115,7 @@ def _from_card(fields: dict[str, Any], tensors: Tensors, reference: Tensors, pat
 
 
 def _from_authors(content: dict[str, Any], path: Path) -> TrainedModel:
-    tensors = {key: value for key, value in content.get("state_dict", content).items() if torch.is_tensor(value)}
-    tensors = under(tensors, "module.") or tensors
+    tensors = named_tensors(content)
     network = import_segmentor(under(tensors, "model.") or tensors, path)
     architecture, meta = network.architecture, content.get("meta") or {}
     reference = to_timm_names(under(tensors, "imnet_model.backbone."), architecture.encoder)

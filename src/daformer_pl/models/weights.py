@@ -3,7 +3,8 @@
 import logging
 import re
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +64,9 @@ _MIT_TO_TIMM: Renames = (
     (r"dwconv\.dwconv", "dwconv"),
 )
 _DEEP_STEM_TO_TIMM: Renames = ((r"^stem\.7", "bn1"), (r"^stem\.", "conv1."))
+_WRAPPERS: Renames = ((r"^((module|_orig_mod)\.)+|(?<=\.)_orig_mod\.", ""),)  # DistributedDataParallel, torch.compile
+_SEGMENTATION_HEAD = re.compile(r"(?:^|\.)(?:(?:decode|auxiliary|segmentation|seg|sem_seg)_head|aux_classifier)\.")
+DEEPEST_PREFIX = 4
 
 
 def renamed(tensors: Mapping[str, Tensor], renames: Renames) -> Tensors:
@@ -93,6 +97,16 @@ def to_timm_names(tensors: Tensors, encoder_name: str) -> Tensors:
     return tensors
 
 
+def damaged(path: Path) -> UserError:
+    return UserError(f"{path} is damaged: its content does not match its checksum. Copy or download it again.")
+
+
+def _is_intact(path: Path) -> bool:
+    """PyTorch writes a checksum for each tensor, unless it is told not to, but never checks them."""
+    with zipfile.ZipFile(path) as archive:
+        return not any(member.CRC for member in archive.infolist()) or archive.testzip() is None
+
+
 def read_file(path: Path) -> dict[str, Any]:
     """The content of a safetensors or PyTorch file. Nothing that the file names is ever run."""
     if not path.is_file():
@@ -100,7 +114,12 @@ def read_file(path: Path) -> dict[str, Any]:
     try:
         if path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)
-        content = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        is_zip = zipfile.is_zipfile(path)
+        if is_zip and not _is_intact(path):
+            raise damaged(path)
+        content = torch.load(path, map_location="cpu", weights_only=True, mmap=is_zip)
+    except UserError:
+        raise
     except Exception as error:  # what a broken file raises depends on where it broke
         if named := re.search(r"GLOBAL (\S+)", str(error)):
             raise UserError(
@@ -110,6 +129,20 @@ def read_file(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise UserError(f"{path} holds no named tensors.")
     return content
+
+
+def _flattened(content: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Tensor]]:
+    for key, value in content.items():
+        if isinstance(value, Tensor):
+            yield f"{prefix}{key}", value
+        elif isinstance(value, Mapping) and prefix.count(".") < DEEPEST_PREFIX:
+            yield from _flattened(value, f"{prefix}{key}.")
+
+
+def named_tensors(content: dict[str, Any]) -> Tensors:
+    """By dotted name, without what training scripts and wrappers put round a network."""
+    inner = next((content[key] for key in ("state_dict", "model") if isinstance(content.get(key), Mapping)), content)
+    return renamed(dict(_flattened(inner)), _WRAPPERS)
 
 
 def download_mit(name: str) -> Path:
@@ -143,18 +176,57 @@ def load_strictly(module: nn.Module, tensors: Tensors, source: object) -> None:
     module.load_state_dict({key: tensors[key].reshape(tensor.shape) for key, tensor in wanted.items()})
 
 
-def load_encoder_weights(model: nn.Module, name: str, path: Path) -> None:
-    """Load a classifier's or an encoder's file into the timm `model`."""
-    content = read_file(path)
-    content = content.get("state_dict", content.get("model", content))
-    tensors = {key: value for key, value in content.items() if isinstance(value, Tensor)}
-    tensors = to_timm_names(under(tensors, "backbone.") or tensors, name)
-    wanted = model.state_dict()
+def _as_encoder(tensors: Tensors, name: str, wanted: Tensors) -> Tensors:
+    """Under the names of `wanted`, and without a classifier."""
     # timm's feature extractors write "stages_0" for "stages.0".
     flattened = {key.replace("_", "."): key for key in wanted}
-    tensors = {flattened.get(key.replace("_", "."), key): tensor for key, tensor in tensors.items()}
+    tensors = {flattened.get(key.replace("_", "."), key): each for key, each in to_timm_names(tensors, name).items()}
     parts = {key.partition(".")[0] for key in wanted}
-    tensors = {key: tensor for key, tensor in tensors.items() if key.partition(".")[0] in parts}  # not the classifier
+    return {key: tensor for key, tensor in tensors.items() if key.partition(".")[0] in parts}
+
+
+def _encoder_prefixes(tensors: Tensors, name: str, wanted: Tensors, path: Path) -> tuple[str, ...]:
+    """What the file puts before the names of each such encoder in it, such as "backbone." or "student.net."."""
+    sizes = Counter(key[: dot.end()] for key in tensors for dot in list(re.finditer(r"\.", key))[:DEEPEST_PREFIX])
+    large = [prefix for prefix, size in sizes.items() if size >= min(len(wanted), len(tensors)) / 4]
+    fits = {
+        prefix: len(_as_encoder(under(tensors, prefix), name, wanted).keys() & wanted.keys()) for prefix in ("", *large)
+    }
+    most = max(fits.values())
+    best = [prefix for prefix, count in fits.items() if count == most]
+    if not most:
+        raise UserError(
+            f"{path} does not fit this network: none of its {len(tensors)} tensors is named like one of {name}'s, such "
+            f"as {next(iter(wanted))}. Are these the weights of another architecture?{listed(list(tensors), 5)}"
+        )
+    return tuple(prefix for prefix in best if not any(prefix.startswith(other) for other in set(best) - {prefix}))
+
+
+def _require_encoder_alone(outside: Iterable[str], path: Path) -> None:
+    if head := next(iter(outside), None):
+        raise UserError(
+            f"{path} is a whole segmentation model, not an encoder: it also holds a decoder ({head}). To start from a "
+            f"model of daformer_pl or of DAFormer's authors, pass init={path}. To use its encoder alone, save that "
+            "part's tensors to a file of their own."
+        )
+
+
+def load_encoder_weights(model: nn.Module, name: str, path: Path) -> None:
+    """Load a classifier's or an encoder's file into the timm `model`."""
+    everything, wanted = named_tensors(read_file(path)), model.state_dict()
+    _require_encoder_alone(filter(_SEGMENTATION_HEAD.search, everything), path)
+    prefixes = _encoder_prefixes(everything, name, wanted, path)
+    # A classifier or a projection head is linear; convolutions beside the encoder are a decoder's.
+    convolutions = (key for key, tensor in everything.items() if tensor.ndim == 4)
+    _require_encoder_alone(
+        (key for key in convolutions if not key.startswith(prefixes) or "decoder" in key.split(".")), path
+    )
+    if len(prefixes) > 1:
+        raise UserError(
+            f"{path} holds several encoders, under {' and '.join(map(repr, prefixes))}. "
+            "Save the tensors of one to a file of their own."
+        )
+    tensors = _as_encoder(under(everything, prefixes[0]), name, wanted)
     first = next(key for key, tensor in wanted.items() if tensor.ndim == 4)
     if first in tensors and tensors[first].shape[1] == 3 != wanted[first].shape[1]:
         tensors[first] = adapt_input_conv(wanted[first].shape[1], tensors[first])
