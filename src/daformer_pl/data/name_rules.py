@@ -75,7 +75,7 @@ class _Side:
     def ends(self) -> tuple[Tokens, Tokens]:
         """What all file names begin with, and what they end with."""
         names = [_tokens(base) for _, base in self.parts.values()]
-        start, end = (os.path.commonprefix(each) for each in (names, [name[::-1] for name in names]))
+        start, end = (os.path.commonprefix(each) for each in (names, [name[::-1] for name in names]))  # noqa: RUF071
         return tuple(start), tuple(end[::-1])
 
     def _folder(self, other: "_Side", name: str) -> Tokens:

@@ -88,7 +88,7 @@ def _without_masks(files: dict[str, File]) -> dict[str, File]:
 
 def _ending(name: str, rivals: list[str]) -> str:
     """A pattern that tells the name from its rivals, as far as its end does."""
-    shared = os.path.commonprefix([name, *rivals])
+    shared = os.path.commonprefix([name, *rivals])  # noqa: RUF071 (by character is meant)
     return "*" + name[max(0, *(shared.rfind(mark) for mark in "_-. /")) :].rpartition("/")[2]
 
 

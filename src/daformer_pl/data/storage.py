@@ -14,7 +14,7 @@ from daformer_pl.errors import UserError
 
 
 class File(NamedTuple):
-    """A file, or the `member` of a zip archive. `version` changes when its content does."""
+    """A file, or the `member` of a zip archive. `version` begins with its size, and changes with its content."""
 
     path: str
     member: str = ""
@@ -23,8 +23,8 @@ class File(NamedTuple):
     def __str__(self) -> str:
         return f"{self.path}/{_member_name(self.member)}" if self.member else self.path
 
-    def open(self) -> IO[bytes]:
-        return _archive(self.path).open(self.member) if self.member else open(self.path, "rb")
+    def open(self, buffered: bool = True) -> IO[bytes]:
+        return _archive(self.path).open(self.member) if self.member else open(self.path, "rb", -1 if buffered else 0)
 
 
 def _version(stat: os.stat_result) -> tuple[int, ...]:

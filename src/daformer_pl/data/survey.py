@@ -10,8 +10,11 @@ from typing import Self
 import numpy as np
 
 from daformer_pl.data.consistency import inconsistencies, usual_bands
+from daformer_pl.data.copies import Copies, Place
 from daformer_pl.data.description import ImageSet
+from daformer_pl.data.fingerprints import fingerprints_of
 from daformer_pl.data.inventory import Inventory, take_inventory
+from daformer_pl.data.storage import File
 from daformer_pl.data.value_range import ValueRange, common_range
 from daformer_pl.errors import UserError, listed
 from daformer_pl.files import digest
@@ -31,6 +34,7 @@ class Survey:
     target: list[Inventory]
     validation: list[Inventory]
     problems: list[str]
+    fingerprints: dict[File, str]
 
     @classmethod
     def take(
@@ -43,21 +47,27 @@ class Survey:
         thorough: bool = False,
     ) -> Self:
         problems: list[str] = []
+        fingerprints: dict[File, str] = {}
 
         def inventories(sets: Sequence[ImageSet], labelled: bool) -> list[Inventory]:
             found = []
             for image_set in sets:
                 try:
-                    found.append(take_inventory(image_set, labels, labelled, problems, select, thorough))
+                    inventory = take_inventory(image_set, labels, labelled, problems, select, thorough)
+                    fingerprints.update(fingerprints_of(inventory))
+                    found.append(inventory)
                 except UserError as error:
                     problems.append(str(error))
             return [inventory for inventory in found if len(inventory)]
 
-        survey = cls(inventories(source, True), inventories(target, False), inventories(validation, True), problems)
+        survey = cls(
+            inventories(source, True), inventories(target, False), inventories(validation, True), problems, fingerprints
+        )
         if not problems:
             survey._check_classes(labels)
         problems += inconsistencies(survey.inventories)
-        return replace(survey, problems=_merged(problems))
+        leaks = Copies(survey.source, fingerprints).leaks(survey.validation) if survey.validation else ()
+        return replace(survey, problems=[*_merged(problems), *leaks])
 
     def require_sound(self) -> None:
         if len(self.problems) == 1:
@@ -108,7 +118,10 @@ class Survey:
         return int(np.clip(min(sides, default=LARGEST_CROP) // 32 * 32, 32, LARGEST_CROP))
 
     def with_holdout(self) -> Self:
-        """Move a tenth of the first source set to validation, chosen by name. Each class keeps most of its images."""
+        """Move a tenth of the first source set to validation, chosen by name. Each class keeps most of its images.
+
+        Copies of the held-out images are not trained on.
+        """
         first = self.source[0]
         if len(first) < HOLDOUT_FROM:
             log.warning("With no validation set and fewer than %d source images, nothing is scored.", HOLDOUT_FROM)
@@ -117,13 +130,32 @@ class Survey:
         shows = first.class_pixels > 0
         spare = shows.sum(0) // 2
         held = np.zeros(len(first), bool)
-        for index in np.argsort([digest(pair.name) for pair in first.pairs]):
-            if wanted and shows[index].any() and (spare >= shows[index]).all():
-                held[index], spare, wanted = True, spare - shows[index], wanted - 1
+        trained = [np.ones(len(inventory), bool) for inventory in self.source]
+        copies = Copies(self.source, self.fingerprints)
+        too_common: set[Place] = set()
+        for index in np.argsort([digest(pair.name) for pair in first.pairs]).tolist():
+            if not wanted:
+                break
+            if not shows[index].any() or (0, index) in too_common:
+                continue
+            if trained[0][index] and (spare < shows[index]).any():
+                continue
+            places = copies.of(first, index)
+            cost = shows[[row for number, row in places if number == 0 and trained[0][row]]].sum(0)
+            if (spare < cost).any():
+                too_common.update(places)
+                continue
+            held[index], spare, wanted = True, spare - cost, wanted - 1
+            for number, row in places:
+                trained[number][row] = False
         if not held.any():
+            log.warning("No source image can be spared without taking most of a class, so nothing is scored.")
             return self
+        if dropped := sum((~rows).sum() for rows in trained) - held.sum():
+            log.info("Leaving out %d copies of the held-out source images.", dropped)
         holdout = replace(first.subset(held), image_set=first.image_set.model_copy(update={"name": HOLDOUT}))
-        return replace(self, source=[first.subset(~held), *self.source[1:]], validation=[holdout])
+        source = [each.subset(rows) for each, rows in zip(self.source, trained, strict=True) if rows.any()]
+        return replace(self, source=source, validation=[holdout])
 
 
 def _merged(problems: list[str]) -> list[str]:

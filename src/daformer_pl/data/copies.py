@@ -1,0 +1,100 @@
+"""Finding an image among those that are trained on, under whatever name and in whatever lossless format."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from daformer_pl.data.decoding import read_image
+from daformer_pl.data.fingerprints import fingerprint, is_whole
+from daformer_pl.data.inventory import Inventory, Record
+from daformer_pl.data.pairing import Pair
+from daformer_pl.data.storage import File
+from daformer_pl.errors import listed
+from daformer_pl.preprocessing import essential_bands
+
+# A copy in another format is found through its mask: images whose masks are alike are decoded and compared.
+# So that this stays a small job, it is left out where many masks are alike, unless all are few and small.
+MOST_ALIKE = 32
+FEW_IMAGES, FEW_PIXELS = 1000, 32_000_000
+TELLING_CLASSES = 4  # with fewer, the class counts of a large set often agree by chance
+
+
+class Place(NamedTuple):
+    inventory: int
+    row: int
+
+
+def _pixels(file: File) -> np.ndarray:
+    return essential_bands(np.atleast_3d(read_image(file)))
+
+
+def is_blank(file: File, record: Record) -> bool:
+    """Tiles of one colour are alike without being copies."""
+    return len(record.classes) < 2 and bool(((pixels := _pixels(file)) == pixels[0, 0]).all())
+
+
+class Copies:
+    """Among the `trained` sets. Only files that fingerprints or masks point to are read."""
+
+    def __init__(self, trained: Sequence[Inventory], fingerprints: Mapping[File, str]) -> None:
+        self.trained, self.fingerprints = trained, fingerprints
+        self.alike: dict[Hashable, list[tuple[int, int]]] = defaultdict(list)
+        self.are_few = sum(map(len, trained)) <= FEW_IMAGES
+        for number, inventory in enumerate(trained):
+            for row, (pair, record) in enumerate(zip(inventory.pairs, inventory.records, strict=True)):
+                place = number, row
+                self.alike[fingerprints[pair.image]].append(place)
+                self.alike[self._mask_key(pair, record)].append(place)
+        self._bytes_of = cache(lambda file: known if is_whole(known := fingerprints[file]) else fingerprint(file))
+        self._pixels_of = cache(lambda file: hashlib.sha256(_pixels(file).tobytes()).digest())
+
+    def _mask_key(self, pair: Pair, record: Record) -> Hashable:
+        if self.are_few or len(record.classes) >= TELLING_CLASSES or pair.mask is None:
+            return record.height, record.width, *record.pixels
+        return self.fingerprints[pair.mask]
+
+    def _with_like_masks(self, pair: Pair, record: Record) -> list[tuple[int, int]]:
+        places = self.alike.get(self._mask_key(pair, record), [])
+        is_small_job = self.are_few and len(places) * record.height * record.width <= FEW_PIXELS
+        return places if is_small_job or (len(record.classes) > 1 and len(places) <= MOST_ALIKE) else []
+
+    def file(self, place: tuple[int, int]) -> File:
+        return self.trained[place[0]].pairs[place[1]].image
+
+    def of(self, inventory: Inventory, row: int) -> list[Place]:
+        """Where that image is trained on, which includes itself if it is."""
+        file, record = inventory.pairs[row].image, inventory.records[row]
+        same_start = self.alike.get(self.fingerprints[file], [])
+        found = {place for place in same_start if self.file(place) == file}
+        others = {
+            place
+            for place in same_start
+            if place not in found and self._bytes_of(self.file(place)) == self._bytes_of(file)
+        }
+        suspects = set(self._with_like_masks(inventory.pairs[row], record)) - found - others
+        others |= {place for place in suspects if self._pixels_of(self.file(place)) == self._pixels_of(file)}
+        if others and not is_blank(file, record):
+            found |= others
+        return [Place(*place) for place in sorted(found)]
+
+    def leaks(self, scored: Sequence[Inventory]) -> Iterator[str]:
+        for inventory in scored:
+            lines = []
+            for row, pair in enumerate(inventory.pairs):
+                for place in self.of(inventory, row)[:1]:
+                    copy = self.file(place)
+                    if copy == pair.image:
+                        lines.append(str(copy))
+                    # A public set's own splits are scored as everyone scores them.
+                    elif not (inventory.image_set.public and self.trained[place.inventory].image_set.public):
+                        lines.append(f"{pair.image} is a copy of {copy}")
+            if lines:
+                yield (
+                    f"Of the {len(inventory)} scored images in {inventory.image_set.title}, {len(lines)} would also "
+                    f"be trained on with their labels, which inflates the score:{listed(lines)}\n"
+                    "Keep each in one set only: remove it from the other, or select files with `match`."
+                )
