@@ -2,12 +2,14 @@
 
 import json
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from omegaconf import OmegaConf
+from pydantic import BaseModel, Field
 
 from daformer_pl.errors import UserError
 from daformer_pl.files import write_json
@@ -18,6 +20,67 @@ _FREE_KEYS = re.compile(
     r"(run_dir|group|file|sweep|logger|checkpoint|hydra|data\.(root|workers|cache_gb)"
     r"|trainer\.(accelerator|compile|activation_checkpointing|\w+_every))([./].*)?"
 )
+_PLACE_KEYS = re.compile(r"data\.\w+\.(images|masks)")
+
+Entry = tuple[str, str, str]  # an image's name, its fingerprint, and its mask's
+
+
+# What the readers of a run's files rely on
+class _Start(BaseModel):
+    step: int
+    overrides: list[str]
+    versions: dict[str, str]
+
+
+class _Record(BaseModel):
+    status: str
+    id: str
+    classes: list[str]
+    starts: Annotated[list[_Start], Field(min_length=1)]
+
+
+class _Regime(BaseModel):
+    name: str
+    adapt: bool
+    train_on: str
+
+
+class _Config(BaseModel):
+    name: str
+    seed: int
+    row: str | None
+    regime: _Regime
+    data: dict[str, object]
+    loss: dict[str, object]
+    trainer: dict[str, object]
+    logger: dict[str, object]
+
+
+class _Scores(BaseModel):
+    set: str
+    split: str
+    images: int
+    miou: float | None
+    classes_averaged: int
+    iou: dict[str, float | None]
+    extra_means: list[dict[str, float | None]]
+
+
+class _Metrics(_Scores):
+    step: int | None
+    network: str
+    other_sets: list[_Scores]
+
+
+class _Data(BaseModel):
+    source: list[list[Entry]]
+    target: list[list[Entry]]
+    validation: list[list[Entry]]
+
+
+def is_place(key: str) -> bool:
+    """Whether it only says where data lies, which a run knows by its content."""
+    return bool(_PLACE_KEYS.fullmatch(key))
 
 
 def is_free(key: str) -> bool:
@@ -37,6 +100,10 @@ class RunFolder:
         return self.path / "run.json"
 
     @property
+    def data_file(self) -> Path:
+        return self.path / "data.json"
+
+    @property
     def history_file(self) -> Path:
         return self.path / "history.jsonl"
 
@@ -52,30 +119,58 @@ class RunFolder:
     def pictures(self) -> Path:
         return self.path / "pictures"
 
+    @contextmanager
+    def reading(self, path: Path) -> Iterator[None]:
+        """Blame whatever goes wrong on that file."""
+        try:
+            yield
+        except Exception as error:  # JSON, YAML and pydantic each have their own errors
+            remedy = {
+                self.metrics_file: f"Delete it; `evaluate checkpoint={self.path}` gives the scores again.",
+                self.data_file: "Delete it; the run then takes its data on trust.",
+            }.get(path, f"Restore it, or move the run away; its model still serves as init={self.checkpoint}.")
+            raise UserError(f"{path} is {'empty or damaged' if path.exists() else 'missing'}. {remedy}") from error
+
     def config(self) -> dict[str, Any]:
-        config: Any = OmegaConf.to_container(OmegaConf.load(self.config_file))
+        with self.reading(self.config_file):
+            config: Any = OmegaConf.to_container(OmegaConf.load(self.config_file))
+            _Config.model_validate(config)
         return config
+
+    def _json(self, path: Path, shape: type[BaseModel]) -> dict[str, Any] | None:
+        if not path.exists():
+            return None
+        with self.reading(path):
+            content = json.loads(path.read_bytes())
+            if (version := content.get("format_version", FORMAT_VERSION)) <= FORMAT_VERSION:
+                shape.model_validate(content)
+                return content
+        raise UserError(f"{self.path} has format {version}, from a newer daformer_pl. Upgrade.")
 
     def record(self) -> dict[str, Any]:
         """The format version, the status, and what each start of the run ran on. Empty for a new run."""
-        record = json.loads(self.record_file.read_bytes()) if self.record_file.exists() else {}
-        if record.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-            raise UserError(f"{self.path} has format {record['format_version']}, from a newer daformer_pl. Upgrade.")
-        return record
+        return self._json(self.record_file, _Record) or {}
+
+    def data(self) -> dict[str, list[list[Entry]]] | None:
+        """The files of each set of each role, in order. None for a run that an earlier release began."""
+        if not self.data_file.exists():
+            return None
+        with self.reading(self.data_file):
+            return dict(_Data.model_validate(json.loads(self.data_file.read_bytes())))
 
     def update_record(self, **entries: Any) -> None:
         write_json(self.record_file, {"format_version": FORMAT_VERSION, **self.record(), **entries})
 
     def metrics(self) -> dict[str, Any] | None:
-        return json.loads(self.metrics_file.read_bytes()) if self.metrics_file.exists() else None
+        return self._json(self.metrics_file, _Metrics)
 
     def history(self) -> list[dict[str, Any]]:
         """One row of logged values per step, in order."""
         rows: dict[int, dict[str, Any]] = {}
         for line in self.history_file.read_bytes().splitlines() if self.history_file.exists() else ():
-            with suppress(ValueError):  # a kill can cut the last line short
+            with suppress(ValueError, TypeError, KeyError, RecursionError):  # a kill can cut the last line short
                 row = json.loads(line)
-                rows.setdefault(row["step"], {}).update(row)
+                rows.setdefault(int(row["step"]), {}).update(row)
         return [rows[step] for step in sorted(rows)]
 
 

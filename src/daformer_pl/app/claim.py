@@ -20,7 +20,7 @@ from daformer_pl.app.trainer import is_first_process
 from daformer_pl.app.user_file import user_settings
 from daformer_pl.errors import UserError, listed
 from daformer_pl.files import write_text
-from daformer_pl.run_folder import RunFolder, flattened, is_free
+from daformer_pl.run_folder import RunFolder, flattened, is_free, is_place
 
 log = logging.getLogger(__name__)
 
@@ -45,15 +45,20 @@ def _defining(config: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if not is_free(key)}
 
 
-def _changes(folder: RunFolder, config: dict[str, Any]) -> dict[str, str]:
-    before, now = _defining(folder.config()), _defining(config)
-    return {
+def changes_to(folder: RunFolder, config: dict[str, Any]) -> tuple[dict[str, str], list[str]]:
+    """How `config` differs from the run's: in its settings, by key, and in the places of its data."""
+    now, saved = _defining(config), folder.config()
+    with folder.reading(folder.config_file):
+        before = _defining(saved)
+    changes = {
         key: f"{key}: {before.get(key)} → {now.get(key)}" for key in before | now if before.get(key) != now.get(key)
     }
+    moves = [changes.pop(key) for key in list(changes) if is_place(key) and before.get(key) and now.get(key)]
+    return changes, moves
 
 
 def _may_differ(key: str) -> bool:
-    return is_free(key) or key == "trainer.devices"  # whose count alone defines a run
+    return is_free(key) or is_place(key) or key == "trainer.devices"  # whose count alone defines a run
 
 
 def _defining_overrides(overrides: Iterable[str]) -> set[str]:
@@ -66,7 +71,7 @@ def as_started(folder: RunFolder, config: dict[str, Any]) -> dict[str, Any]:
     if not (beginnings and folder.checkpoint.exists()):
         return config
     release, overrides = beginnings[-1]["versions"]["daformer-pl"], beginnings[-1]["overrides"]
-    if release == importlib.metadata.version("daformer-pl") or not (changes := _changes(folder, config)):
+    if release == importlib.metadata.version("daformer-pl") or not (changes := changes_to(folder, config)[0]):
         return config
     settings = OmegaConf.create(folder.config())
     if (
@@ -86,15 +91,17 @@ def as_started(folder: RunFolder, config: dict[str, Any]) -> dict[str, Any]:
 def require_same_run(folder: RunFolder, config: dict[str, Any]) -> None:
     """A start that never reached a checkpoint has nothing to lose, so its settings may be corrected."""
     if not folder.record():
-        results = folder.config_file, folder.metrics_file, folder.history_file, folder.checkpoint
+        results = folder.config_file, folder.metrics_file, folder.history_file, folder.data_file, folder.checkpoint
         if taken := next((path for path in results if path.exists()), None):
             raise UserError(f"{taken} is not from a training run, and would be overwritten. Choose another run_dir.")
         return
     if not folder.checkpoint.exists() and folder.record()["status"] != "finished":
         return
-    if changes := _changes(folder, config):
+    changes, moves = changes_to(folder, config)
+    # Without a record of the files, nothing says that those in another place are the same.
+    if lines := [*changes.values(), *(() if folder.data_file.exists() else moves)]:
         raise UserError(
-            f"{folder.path} holds a run with other settings:{listed(list(changes.values()), 30)}\n"
+            f"{folder.path} holds a run with other settings:{listed(lines, 30)}\n"
             f"Restore them to continue it, or choose another run_dir (with init={folder.checkpoint} to build on it)."
         )
 

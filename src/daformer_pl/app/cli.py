@@ -4,6 +4,7 @@ import logging
 import re
 import sys
 from collections.abc import Callable
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from daformer_pl.app.user_file import load_user_file
+from daformer_pl.app.user_file import DEEPEST, load_user_file
 from daformer_pl.errors import UserError, first_line, short_errors
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -32,6 +33,8 @@ def _mended(argument: str) -> str:
     key, equals, value = argument.partition("=")
     if not equals or argument.startswith("-"):
         return argument
+    if max(accumulate((mark in "[{(") - (mark in "]})") for mark in value), default=0) > DEEPEST:
+        raise UserError(f"The value of {key} is nested too deeply. Check its brackets.")
     if re.fullmatch(r"data\.(\w+\.)?(values|colours)", key) and value.startswith("{"):
         key = f"++{key}"  # or Hydra refuses to add entries to a table from the user's file
         argument = f"{key}={value}"

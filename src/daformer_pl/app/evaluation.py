@@ -6,12 +6,15 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from daformer_pl.app.data_settings import DataSettings
+from daformer_pl.app.data_settings import ROLES, DataSettings
 from daformer_pl.app.results import print_scores, save_scores
+from daformer_pl.app.run_data import holdout_digest, require_unseen
 from daformer_pl.app.settings import TrainerSettings
 from daformer_pl.app.trainer import build_trainer, device_type
+from daformer_pl.data.description import ImageSet
+from daformer_pl.data.own_output import require_ours
 from daformer_pl.errors import UserError
-from daformer_pl.inference.checkpoint import Card, TrainedModel, load_model
+from daformer_pl.inference.checkpoint import TRAINING_KEY, Card, TrainedModel, load_model
 from daformer_pl.inference.predictor import Predictor
 from daformer_pl.inference.submission import write_submission
 from daformer_pl.labels import LabelSet
@@ -34,12 +37,39 @@ class EvaluateSettings(Options):
     trainer: TrainerSettings
 
 
+class Training(Options):
+    """What decided the run's own score, besides its data config."""
+
+    train_on: str = "source"
+    holdout: str | None = None
+    precision: str = "auto"
+
+
+def _run_of(checkpoint: Path) -> RunFolder | None:
+    path = checkpoint.resolve()
+    folder = RunFolder(path if path.is_dir() else path.parent.parent)
+    return folder if path in (folder.path, folder.checkpoint) else None
+
+
+def _training(card: Card, run: RunFolder | None) -> Training:
+    if card.data and TRAINING_KEY in card.data:
+        return Training.parse(card.data[TRAINING_KEY])
+    if run and run.config_file.exists():  # of an earlier release
+        config = run.config()
+        return Training(train_on=config["regime"]["train_on"], precision=config["trainer"]["precision"])
+    return Training()
+
+
+def _own_data(config: dict[str, Any], card: Card) -> dict[str, Any]:
+    return config["data"] | {key: value for key, value in (card.data or {}).items() if key != TRAINING_KEY}
+
+
 def _data_settings(config: dict[str, Any], given_keys: list[str], card: Card) -> DataSettings:
     """Unless the command chooses other data, its `data.…` overrides apply on top of the checkpoint's own."""
     if card.data is None or {"experiment", "data", "file"} & set(given_keys):
         inherited = {key: value for key, value in card.reading_settings().items() if config["data"][key] is None}
         return DataSettings.parse(config["data"] | inherited, "data")
-    data = OmegaConf.create({"data": config["data"] | card.data})
+    data = OmegaConf.create({"data": _own_data(config, card)})
     if {"data.val.images", "data.val.dataset"} & set(given_keys):
         data.data.val, data.data["values"] = config["data"]["val"], card.reading_settings()["values"]
     given = OmegaConf.create(config)
@@ -47,6 +77,29 @@ def _data_settings(config: dict[str, Any], given_keys: list[str], card: Card) ->
         if key.startswith("data."):
             OmegaConf.update(data, key, OmegaConf.select(given, key), merge=False)
     return DataSettings.parse(OmegaConf.to_container(data.data), "data")
+
+
+def _scored_sets(data: DataSettings, config: dict[str, Any], given_keys: list[str], card: Card) -> list[ImageSet]:
+    """A folder of the run's own that is merely named again is read as the run read it."""
+    sets = data.sets("val")
+    naming = {"data.val.images", "data.val.masks", "data.val.split"}
+    if "data.val.images" in given_keys and all(
+        key in naming for key in given_keys if key.startswith(("data", "file", "experiment"))
+    ):
+        own = DataSettings.parse(_own_data(config, card), "data")
+        known = {
+            _folders(each): each if role == "val" else each.model_copy(update={"match": None, "name": None})
+            for role in ROLES
+            for each in own.sets(role)
+        }
+        sets = [known.get(_folders(each), each) for each in sets]
+    if data.val.get("split") == "train":
+        sets = [each if each.public else each.model_copy(update={"split": "train"}) for each in sets]
+    return sets
+
+
+def _folders(image_set: ImageSet) -> tuple[Path | None, ...]:
+    return tuple(path and path.resolve() for path in (image_set.images, image_set.masks))
 
 
 def _labels(data: DataSettings, card: Card) -> LabelSet:
@@ -62,7 +115,14 @@ def evaluate(config: dict[str, Any], given_keys: list[str]) -> None:
     settings = EvaluateSettings.parse({key: config[key] for key in EvaluateSettings.model_fields})
     if RunFolder(settings.output).record():
         raise UserError(f"{settings.output} is a training run, whose metrics would be lost. Choose another output.")
+    if not settings.submission:
+        require_ours(RunFolder(settings.output).metrics_file, b'"network": "student"')
     model = load_model(settings.checkpoint)
+    training = _training(model.card, _run_of(settings.checkpoint))
+    if settings.trainer.precision == "auto" and "trainer.precision" not in given_keys:
+        settings = settings.model_copy(
+            update={"trainer": settings.trainer.model_copy(update={"precision": training.precision})}
+        )
     data = _data_settings(config, given_keys, model.card)
     if model.card.architecture.detail and model.card.data is None and "data.scale" not in given_keys:
         data = data.model_copy(update={"scale": 2.0})  # HRDA sees the public sets at twice the usual size
@@ -70,12 +130,14 @@ def evaluate(config: dict[str, Any], given_keys: list[str]) -> None:
     if settings.submission:
         _submit(settings, model, data)
     else:
-        _score(settings, model, data)
+        _score(settings, model, data, _scored_sets(data, config, given_keys, model.card), training)
 
 
-def _score(settings: EvaluateSettings, model: TrainedModel, data: DataSettings) -> None:
-    labels, validation = _labels(data, model.card), data.sets("val")
-    source = [] if validation else data.sets("source")  # its held-out part is scored, as in training
+def _score(
+    settings: EvaluateSettings, model: TrainedModel, data: DataSettings, validation: list[ImageSet], training: Training
+) -> None:
+    labels = _labels(data, model.card)
+    source = [] if validation else data.sets(training.train_on)  # its held-out part is scored, as in training
     if not validation and not source:
         raise UserError("Name what to score: data.val.images=DIR data.val.masks=DIR, or data.val.dataset=NAME.")
     preprocessing = data.preprocessing(model.card.preprocessing)
@@ -84,6 +146,13 @@ def _score(settings: EvaluateSettings, model: TrainedModel, data: DataSettings) 
     )
     if not datamodule.validation_names:
         raise UserError("The source is too small to hold a part out. Pass data.val.images=DIR data.val.masks=DIR.")
+    if source and training.holdout and holdout_digest(datamodule.survey) != training.holdout:
+        raise UserError(
+            f"The files in {source[0].title} are not those that the model was trained on, so its held-out part is not "
+            "known. Restore them, or name what to score: data.val.images=DIR data.val.masks=DIR."
+        )
+    if run := _run_of(settings.checkpoint):
+        require_unseen(run, datamodule.survey)
     module = DAFormerModule(model.network, labels, datamodule.preprocessing, Method.supervised())
     callbacks = [StepProgress(), Pictures(settings.output / "pictures", every=1)]
     trainer = build_trainer(settings.trainer, callbacks=callbacks, logger=False, enable_checkpointing=False)

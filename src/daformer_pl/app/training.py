@@ -12,12 +12,13 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
-from daformer_pl.app.claim import as_started, claimed, record_start, require_same_run
+from daformer_pl.app.claim import as_started, changes_to, claimed, record_start, require_same_run
 from daformer_pl.app.results import print_scores, save_scores
+from daformer_pl.app.run_data import holdout_digest, record_data, require_same_data
 from daformer_pl.app.settings import Settings
 from daformer_pl.app.trainer import accelerations, build_trainer, device_type, hardware, is_first_process
 from daformer_pl.errors import UserError
-from daformer_pl.inference.checkpoint import read_card
+from daformer_pl.inference.checkpoint import TRAINING_KEY, read_card
 from daformer_pl.lightning import weights_and_biases
 from daformer_pl.lightning.checkpointing import AtomicCheckpointIO, Checkpointing, Interrupted
 from daformer_pl.lightning.history import HistoryLogger
@@ -41,12 +42,24 @@ def train(config: dict[str, Any]) -> None:
             stack.enter_context(claimed(folder))
         require_same_run(folder, config)
         if folder.record().get("status") == "finished":
+            _require_data_of_finished_run(settings, config, folder)
             log.info("%s is finished already. For a new run, choose another run_dir.", folder.path)
         else:
             _fit(settings, config, folder, stack)
     if is_first_process():
         print_scores(folder.metrics())
         log.info("The model is %s; pictures are in %s.", folder.checkpoint, folder.pictures)
+
+
+def _require_data_of_finished_run(settings: Settings, config: dict[str, Any], folder: RunFolder) -> None:
+    """Its scores must not pass for those of other files. It does not need its own any more."""
+    if not folder.data_file.exists():
+        return
+    survey = settings.datamodule().take_survey()
+    if survey.problems and not changes_to(folder, config)[1]:
+        return
+    survey.require_sound()
+    require_same_data(folder, survey)
 
 
 def _leave_together(failure: type[BaseException] | None, *_: object) -> None:
@@ -64,8 +77,15 @@ def _fit(settings: Settings, config: dict[str, Any], folder: RunFolder, stack: E
     trainer = _trainer(settings, folder, history, pictures)
     data = settings.datamodule(card.preprocessing if card else None)
     data.streams_for(settings.method)  # faults of the data come before any download
+    if card:
+        require_same_data(folder, data.survey)
     module = settings.module(data, card.architecture if card else None)
-    module.data_config = config["data"]
+    training = {
+        "train_on": settings.regime.train_on,
+        "holdout": holdout_digest(data.survey),
+        "precision": settings.trainer.precision,
+    }
+    module.data_config = config["data"] | {TRAINING_KEY: training}
 
     if is_first_process():
         if is_new_folder:  # only now, so that a mistyped command leaves nothing behind
@@ -73,6 +93,7 @@ def _fit(settings: Settings, config: dict[str, Any], folder: RunFolder, stack: E
             require_same_run(folder, config)
         step, machine = (card and card.step) or 0, hardware(settings.trainer)
         record_start(folder, config, data.labels.names, step, machine)
+        record_data(folder, data.survey)
         history.rewind(step)
         log.info("Training %s from step %d on %s, with %d-pixel crops.", folder.path, step, machine, data.crop)
         if data.preprocessing.value_range:
