@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -15,7 +16,8 @@ import torch
 from helpers import authors_tensors, load, load_json, save, scene, tiny_overrides
 from PIL import Image
 
-from daformer_pl import Predictor, UserError
+from daformer_pl import ImageSet, Predictor, UserError
+from daformer_pl.data.pairing import find_pairs
 from daformer_pl.inference.checkpoint import load_model
 from daformer_pl.labels import CITYSCAPES, CITYSCAPES_IDS, LABEL_SETS
 from daformer_pl.metrics import scores
@@ -41,6 +43,43 @@ def test_labels_are_never_overwritten(run, trained, folders):
     assert "may be labels" in run(
         "predict", f"checkpoint={trained}", f"input={source}/images", f"output={source}", fails=True
     )
+
+
+def test_only_untouched_predictions_are_replaced(run, trained, folders):
+    command = ["predict", f"checkpoint={trained}", f"input={folders}/val/images", "output=out"]
+    run(*command)
+    run(*command, "flip=true")
+    corrected = save("out/masks/3.png", scene(3)[1]).read_bytes()
+    assert "3.png has been changed" in run(*command, fails=True)
+    assert Path("out/masks/3.png").read_bytes() == corrected
+    Path("out/masks/3.png").rename("out/masks/mine.png")
+    assert "mine.png is not on record" in run(*command, fails=True)
+    Path("out/masks/mine.png").rename("out/masks/notes.txt")
+    run(*command)
+
+
+def test_foreign_scores_and_reports_are_not_replaced(run, trained):
+    for name, command in {
+        "metrics.json": ["evaluate", f"checkpoint={trained}", "output=."],
+        "report.csv": ["report", trained, "--output", "."],
+    }.items():
+        Path(name).write_text("mine")
+        assert f"{name} is not from daformer_pl" in run(*command, fails=True)
+        assert Path(name).read_text() == "mine"
+
+
+def test_our_output_inside_a_data_folder_is_not_data(run, trained, folders):
+    images = folders / "target/images"
+    for output in (images, images / "sub/predicted"):
+        assert "3 of 3" in run(
+            "predict", f"checkpoint={trained}", f"input={images}", f"output={output}", "confidence=true"
+        )
+    run("evaluate", f"checkpoint={trained}", f"output={images}/scores")
+    shutil.copytree(trained, images / "run")
+    save(images / "pictures/mine.jpg", scene(0)[0])
+    for location in (images, shutil.make_archive("all", "zip", images)):
+        names = [pair.name for pair in find_pairs(ImageSet(images=location), False, [])]
+        assert names == ["0.png", "1.png", "2.png", "pictures/mine.jpg"]
 
 
 def test_batched_prediction_python_and_validation_agree(run, trained):
@@ -102,6 +141,19 @@ def test_a_video(run, trained):
             assert (load(f"out/masks/clip/{index:06}.png") == predictor(frame.to_image())).mean() > 0.98
     with av.open("out/overlays/clip.mp4") as container:
         assert [frame.time for frame in container.decode(video=0)] == pytest.approx([0, 0.1, 0.2, 0.3, 0.4])
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.avi", "h264"), ("a.avi", "mpeg4"), ("a.mkv", "h264")])
+def test_a_video_with_reordered_frames(run, trained, name, codec):
+    with av.open(name, "w") as container:
+        stream = container.add_stream(codec, 10, {"bf": "2"}, width=80, height=64)
+        for index in range(12):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(scene(0)[0] + index, format="rgb24")))
+        container.mux(stream.encode())
+    run("predict", f"checkpoint={trained}", f"input={name}", "output=out")
+    assert len(os.listdir("out/masks/a")) == 12
+    with av.open("out/overlays/a.mp4") as container:
+        assert [frame.time for frame in container.decode(video=0)] == pytest.approx(np.arange(12) / 10)
 
 
 def test_exports_predict_like_the_checkpoint(run, trained):

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -44,35 +43,37 @@ def require_ours(path: Path, sign: bytes) -> None:
     if path.is_file() and path.stat().st_size:
         with path.open("rb") as file:
             if sign not in file.read(4096):
-                raise UserError(f"{path} is not from daformer_pl, and would be overwritten. Choose another output.")
+                raise UserError(
+                    f"{path} is not from daformer_pl, and would be overwritten. Move it, or choose another output."
+                )
 
 
 class Ledger:
     """The name and checksum of each file that has been written to `folder`, one a line."""
 
-    def __init__(self, folder: Path, name: str = LEDGER) -> None:
-        self.folder, self.path = folder, folder / name
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.path = folder, folder / LEDGER
         self.checksums: dict[str, set[str]] = {}
         for line in self.path.read_bytes().splitlines() if self.path.exists() else ():
             with suppress(ValueError, TypeError):  # cut short by a kill, or the note of release 0.3
                 written, checksum = json.loads(line)
                 self.checksums.setdefault(written, set()).add(checksum)
 
+    def __contains__(self, name: str) -> bool:
+        return name in self.checksums
+
     def require_ours(self, name: str) -> None:
         path = self.folder / name
-        if path.exists() and _checksum(path) not in self.checksums.get(name, ()):
-            raise self.refusal(name)
-
-    def refusal(self, name: str) -> UserError:
-        cause = "has been changed since it was written" if name in self.checksums else "is not on record as our output"
-        return UserError(f"{self.folder / name} {cause}; it may be labels. Move it away, or choose another output.")
+        if path.exists() and (name not in self or _checksum(path) not in self.checksums[name]):
+            cause = "has been changed since it was predicted" if name in self else "is not on record as a prediction"
+            raise UserError(f"{path} {cause}; it may be labels. Move or delete it, or choose another output.")
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
         """Gives a path to write to. The file takes `name` only once it is on record, so a kill leaves no stranger."""
         path = self.folder / name
+        staged = path.with_name(f".{digest(name, os.getpid())}.partial")
         path.parent.mkdir(parents=True, exist_ok=True)
-        staged = path.with_name(f".{digest(name, os.getpid(), threading.get_ident())}{path.suffix}")
         try:
             yield staged
             if staged.exists():

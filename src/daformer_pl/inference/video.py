@@ -8,11 +8,9 @@ from typing import IO, Any, Self
 import av
 import numpy as np
 
-from daformer_pl.files import atomic_write
-
 
 class VideoReader:
-    """Yields each frame's timestamp and its RGB pixels, upright as a player shows them."""
+    """Yields each frame's timestamp, which always rises, and its RGB pixels, upright as a player shows them."""
 
     def __init__(self, file: IO[bytes]) -> None:
         # A playlist named like a video must not make FFmpeg fetch anything.
@@ -26,24 +24,34 @@ class VideoReader:
     def __exit__(self, *_: object) -> None:
         self.container.close()
 
-    def __iter__(self) -> Iterator[tuple[int | None, np.ndarray]]:
+    def __iter__(self) -> Iterator[tuple[int, np.ndarray]]:
+        # AVI stores no times of presentation, and FFmpeg's stand-ins are out of order wherever frames are reordered.
+        is_avi = self.container.format.name == "avi"
+        time, duration, shift = None, 1, 0
         for frame in self.container.decode(self.stream):
-            yield (
-                frame.pts,
-                np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))),
-            )
+            stored = frame.dts if is_avi else frame.pts
+            if time is None:
+                time = 0 if is_avi or stored is None else stored
+                shift = time - (stored or 0)
+            elif stored is not None and stored + shift > time:
+                time = stored + shift
+            else:  # missing, or where two recordings were joined
+                time += duration
+                shift = shift if stored is None else time - stored
+            duration = frame.duration or duration
+            yield time, np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)))
 
 
 @contextmanager
-def video_writer(path: Path, like: VideoReader) -> Iterator[Callable[[np.ndarray, int | None], None]]:
+def video_writer(path: Path, like: VideoReader) -> Iterator[Callable[[np.ndarray, int], None]]:
     """Gives a function that appends a picture at a timestamp of `like`. The file appears only if it is called."""
     with ExitStack() as stack:
         stream: Any = None
 
-        def write(picture: np.ndarray, timestamp: int | None) -> None:
+        def write(picture: np.ndarray, timestamp: int) -> None:
             nonlocal stream
             if stream is None:
-                container = stack.enter_context(av.open(stack.enter_context(atomic_write(path)), "w", format="mp4"))
+                container = stack.enter_context(av.open(stack.enter_context(path.open("wb")), "w", format="mp4"))
                 stream = container.add_stream("h264", like.stream.average_rate or 25, {"preset": "veryfast"})
                 stream.height, stream.width = (side + side % 2 for side in picture.shape[:2])  # as H.264 demands
                 stream.codec_context.time_base = like.stream.time_base

@@ -1,19 +1,20 @@
 """Predictions for files, folder trees and videos, written as masks and overlays."""
 
+import json
 import logging
-import os
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tqdm import tqdm
 
 from daformer_pl.data.decoding import IMAGE_SUFFIXES, is_image
+from daformer_pl.data.own_output import PREDICTION_FOLDERS, Ledger
 from daformer_pl.data.pairing import list_images
-from daformer_pl.data.storage import File
+from daformer_pl.data.storage import File, list_files
 from daformer_pl.errors import UserError, first_line, import_extra
-from daformer_pl.files import atomic_write, write_json, write_text
 from daformer_pl.inference.batching import Frame, in_background, predict_frames, read_frames
 from daformer_pl.inference.encoding import image_files, map_files
 from daformer_pl.inference.predictor import Predictor, Result
@@ -22,9 +23,7 @@ from daformer_pl.pictures import overlay
 log = logging.getLogger(__name__)
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpeg")
-SUBFOLDERS = "masks", "overlays", "confidence"
 CLASSES_FILE = "classes.json"
-MARKER = ".predictions"
 
 
 def _output_names(names: list[str]) -> dict[str, str]:
@@ -51,12 +50,13 @@ class PredictionWriter:
         """Returns the number of inputs. Those that could not be read end up in `failures`."""
         self.files = files = self._inputs(location)
         self.names = _output_names(list(files))
+        self.ledger = Ledger(self.output)
+        self._require_own_output()
         labels = self.predictor.labels
         classes = [
             {"id": index, "name": name, "colour": labels.palette[index]} for index, name in enumerate(labels.names)
         ]
-        write_text(self.output / MARKER, "daformer_pl.predict may overwrite its results in this folder.\n")
-        write_json(self.output / CLASSES_FILE, classes)
+        self._save({CLASSES_FILE: f"{json.dumps(classes, indent=2, ensure_ascii=False)}\n".encode()})
 
         images = {name: file for name, file in files.items() if is_image(name)}
         results = self._predicted(read_frames(self.predictor, images, self._fail))
@@ -67,15 +67,22 @@ class PredictionWriter:
         return len(files)
 
     def _inputs(self, location: Path) -> dict[str, File]:
-        ours = [self.output / name for name in SUBFOLDERS]
+        ours = [self.output / name for name in PREDICTION_FOLDERS]
         if any(location.resolve().is_relative_to(path.resolve()) for path in ours):
             raise UserError(f"The results would overwrite the input {location}. Choose another output.")
-        taken = next(filter(Path.exists, [*ours, self.output / CLASSES_FILE]), None)
-        if taken and not (self.output / MARKER).exists():
-            raise UserError(f"{taken} is not from an earlier prediction; it may be labels. Choose another output.")
-        earlier = tuple(os.path.abspath(path) + os.sep for path in ours)
-        files = list_images(location, IMAGE_SUFFIXES + VIDEO_SUFFIXES)
-        return {name: file for name, file in files.items() if not file.path.startswith(earlier)}
+        return list_images(location, IMAGE_SUFFIXES + VIDEO_SUFFIXES)
+
+    def _require_own_output(self) -> None:
+        """Before any work: no file to be replaced has been edited, and no labels will be mixed with predictions."""
+        self.ledger.require_ours(CLASSES_FILE)
+        stems = set(self.names.values())
+        for subfolder in PREDICTION_FOLDERS:
+            for name in list_files(self.output / subfolder) if (self.output / subfolder).exists() else ():
+                path = f"{subfolder}/{name}"
+                if not is_image(name) and path not in self.ledger:
+                    continue
+                if path not in self.ledger or stems & {name.rpartition(".")[0], name.rpartition("/")[0]}:
+                    self.ledger.require_ours(path)
 
     def _fail(self, error: UserError) -> None:
         self.failures.append(str(error))
@@ -86,8 +93,8 @@ class PredictionWriter:
 
     def _save(self, files: dict[str, bytes]) -> None:
         for path, content in files.items():
-            with atomic_write(self.output / path, durable=False) as file:
-                file.write(content)
+            with self.ledger.writing(path) as staged:
+                staged.write_bytes(content)
 
     def _save_image(self, predicted: tuple[Frame, Result]) -> None:
         frame, result = predicted
@@ -105,7 +112,10 @@ class PredictionWriter:
                     conform = self.predictor.preprocessing.conform
                     frames = (Frame(time, conform(pixels, str(file))) for time, pixels in video)
                     results = tqdm(self._predicted(frames), name, video.length, unit="frame")
-                    with video_writer(self.output / "overlays" / f"{name}.mp4", video) as write:
+                    with ExitStack() as stack:
+                        if self.overlays:
+                            staged = stack.enter_context(self.ledger.writing(f"overlays/{name}.mp4"))
+                            write = stack.enter_context(video_writer(staged, video))
                         for index, (frame, result) in enumerate(results):
                             self._save(map_files(f"{name}/{index:06}", frame, result))
                             if self.overlays:

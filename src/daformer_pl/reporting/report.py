@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jinja2
 
+from daformer_pl.data.own_output import require_ours
 from daformer_pl.files import write_text
 from daformer_pl.reporting import summaries
 from daformer_pl.reporting.charts import HEIGHT, WIDTH, Chart, Line, chart, series_colour
@@ -69,6 +70,8 @@ def _pictures(groups: Sequence[Group]) -> list[tuple[str, str]]:
 
 
 def write_report(runs: Sequence[Run], output: Path, show: bool) -> None:
+    require_ours(output / "report.html", b" daformer_pl</title>")
+    require_ours(output / "report.csv", b"run,status,seed,")
     groups = group_runs(runs)
     tables = [table for table in (summaries.regime_table(groups), summaries.results_table(groups)) if table]
     warnings = _warnings(runs)
