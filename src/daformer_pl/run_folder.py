@@ -27,9 +27,7 @@ Entry = tuple[str, str, str]  # an image's name, its fingerprint, and its mask's
 
 # What the readers of a run's files rely on
 class _Start(BaseModel):
-    step: int
     overrides: list[str]
-    versions: dict[str, str]
 
 
 class _Record(BaseModel):

@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 from daformer_pl import Method, Schedule
 from daformer_pl.app.cli import plain
 from daformer_pl.app.settings import Settings
+from daformer_pl.app.user_file import load_user_file
 from daformer_pl.data.sampling import PAPER_SAMPLING
 
 PLAIN, FULL = (0.99, None, None, (0, 0)), (0.999, 0.01, "things", (15, 120))  # α, T, FD, ignored rows
@@ -47,6 +48,7 @@ CELLS = sorted(
 
 
 def settings(*overrides):
+    load_user_file([], ROOT / "conf")  # or an earlier test's file still applies
     with initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):
         return Settings.parse(plain(compose("train", list(overrides))))
 
