@@ -1,6 +1,7 @@
 """Pairing by the naming rules of real data sets, and listing folders and zips."""
 
 import os
+import re
 import zipfile
 from pathlib import Path
 
@@ -28,6 +29,9 @@ SCHEMES = {
     "38-Cloud": ("red_patch_{n}_LC08.TIF", "gt_patch_{n}_LC08.TIF"),
     "BDD100K": ("a{n}f-3e.jpg", "a{n}f-3e_train_id.png"),
     "a folder per case": ("case{n}/flair.png", "case{n}/truth.png"),
+    "SEN12MS": ("s2_7/spring_s2_7_p{n}.tif", "lc_7/spring_lc_7_p{n}.tif"),
+    "LabelMe": ("{n}.jpg", "{n}_json/label.png"),
+    "an ending without a separator": ("eye{n}L.jpg", "eye{n}Ltruth.png"),
     "other padding": ("{n}.jpg", "{n:05}.png"),
     "flat masks": ("city/{n}.jpg", "{n}.png"),
     "other languages": ("Bild {n}.png", "Maske {n}.png"),
@@ -117,6 +121,16 @@ def test_several_masks_of_an_image_are_shown_and_can_be_chosen_from():
     pairs, (problem,) = paired(kinds[0], [mask for kind in kinds for mask in kind.values()])
     assert pairs == {} and "0_gtFine_color.png" in problem and "'masks=m/*_labelIds.png'" in problem
     assert paired([], [], masks="m/*_labelIds.png") == (kinds[0], [])
+
+
+@pytest.mark.parametrize(
+    "kinds", [("manual1", "manual2"), ("fov", "manual1"), ("1stHO", "2ndHO"), ("rater_1", "rater_2")]
+)
+def test_no_mask_is_preferred_to_another(kinds):
+    first, second = (named(("{n}_training.tif", f"{{n}}_{kind}.png")) for kind in kinds)
+    pairs, (problem,) = paired(first, [*first.values(), *second.values()])
+    assert pairs == {} and "Several masks" in problem and all(f"0_{kind}.png" in problem for kind in kinds)
+    assert paired([], [], masks=re.findall("'masks=(.*?)'", problem)[1]) == (second, [])
 
 
 def test_several_channels_of_a_case_are_shown_and_can_be_chosen_from():

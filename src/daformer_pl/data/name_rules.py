@@ -6,9 +6,10 @@ A word that only the images have, or only the masks, says what a file is. What i
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import TypeVar
 
 from daformer_pl.data.decoding import is_image
 
@@ -20,16 +21,22 @@ _MASK_ANYWHERE = re.compile(rf"(?<![A-Za-z])(?i:{_MASK_WORDS})(?![a-z])|(?<=[a-z
 _ROLE_AT_AN_END = re.compile(rf"(?:^|(?<=/))(?:{_ROLE_WORDS})(?![a-z])[-_. ]?|[-_. ]?(?<![a-z])(?:{_ROLE_WORDS})$")
 _ROLE_IN_A_WORD = re.compile(rf"^(?:{_ROLE_WORDS})|(?:{_ROLE_WORDS})$")
 _SPLIT = re.compile(r"(train|val|test)(?:ing|id|idation)?")
-_CHANNEL = re.compile(r"_000\d$")  # nnU-Net's
+_CHANNEL = re.compile(r"_000\d$")
+_NUMBERED_WORD = re.compile(r"([^\W\d_]+)[-_ ]?\d{1,2}$")
 _CHUNK = re.compile(r"[^\W_]+")
 _WORD = re.compile(r"[^\W\d_]+")
 _TOKEN = re.compile(r"[^\W\d_]+|\d+")
 MOST_SPARE_MASKS = 0.25  # per pair, where names that begin differently may as well be those of another set
 
 Tokens = tuple[str, ...]
+Text = TypeVar("Text", str, Tokens)
 Key = Callable[[str], Hashable]
 Group = tuple[list[str], list[str]]
 Rule = tuple[frozenset[str], frozenset[str]]  # the words that only an image has, and those that only its mask has
+
+
+def common_start(texts: list[Text]) -> Text:
+    return os.path.commonprefix(texts)  # type: ignore[return-value]  # noqa: RUF071 (these are no paths)
 
 
 def stem(name: str) -> str:
@@ -60,56 +67,93 @@ def _tokens(text: str) -> Tokens:
     return tuple(token.lstrip("0") or "0" for token in _TOKEN.findall(text))
 
 
-class _Side:
-    """The names of the images, or those of the masks."""
+class _Vocabulary:
+    """The words of one side's file names, or of its folders."""
 
-    def __init__(self, names: Collection[str]) -> None:
-        self.parts = {name: _plain_stem(name).rpartition("/")[::2] for name in names}
-        self.all_parts = set(self.parts.values())
-        self.folder_words = set(_WORD.findall("/".join({folder for folder, _ in self.parts.values()})))
-        self.chunks = set(_CHUNK.findall("/".join(base for _, base in self.parts.values())))
+    def __init__(self, texts: Iterable[str]) -> None:
+        self.chunks = set(_CHUNK.findall("/".join(texts)))
         self.spellings = Counter(word for chunk in self.chunks for word in set(_WORD.findall(chunk)))
-        self.is_flat = not any(folder for folder, _ in self.parts.values())
 
-    @cached_property
-    def ends(self) -> tuple[Tokens, Tokens]:
-        """What all file names begin with, and what they end with."""
-        names = [_tokens(base) for _, base in self.parts.values()]
-        start, end = (os.path.commonprefix(each) for each in (names, [name[::-1] for name in names]))  # noqa: RUF071
-        return tuple(start), tuple(end[::-1])
+    def known(self, text: str) -> Tokens:
+        """The numbers of the other side's `text`, and those of its words that occur here too: t007 and man_seg007."""
+        return tuple(token for token in _tokens(text) if token.isdecimal() or token in self.spellings)
 
-    def _folder(self, other: "_Side", name: str) -> Tokens:
-        tokens = () if other.is_flat else _tokens(self.parts[name][0])
-        return tuple(token for token in tokens if token.isdecimal() or token in other.folder_words)
-
-    def shared(self, other: "_Side", name: str, base: str | None = None) -> Tokens:
-        """The numbers of a name, and those of its words that the other side knows: t007 and man_seg007."""
-        tokens = _tokens(self.parts[name][1] if base is None else base)
-        return self._folder(other, name) + tuple(each for each in tokens if each.isdecimal() or each in other.spellings)
-
-    def without_tags(self, other: "_Side", name: str, channel: bool = False) -> Tokens:
-        """Also without a number that belongs to a word, as in leftImg8bit or manual1."""
+    def without_tags(self, text: str, other: "_Vocabulary") -> str:
+        """A tag is a word of this side alone, with any number that always goes with it: leftImg8bit or manual1."""
 
         def unless_a_tag(chunk: re.Match[str]) -> str:
             words = _WORD.findall(chunk[0])
             is_tag = words and all(word not in other.spellings and self.spellings[word] == 1 for word in words)
             return "" if is_tag else chunk[0]
 
+        return _CHUNK.sub(unless_a_tag, text)
+
+
+class _Side:
+    """The names of the images, or those of the masks. Most methods give a name's key, for the other side to match."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self.parts = {name: _plain_stem(name).rpartition("/")[::2] for name in names}
+        self.all_parts = set(self.parts.values())
+        self.folders = _Vocabulary({folder for folder, _ in self.all_parts})
+        self.files = _Vocabulary(base for _, base in self.all_parts)
+
+    @cached_property
+    def ends(self) -> tuple[Tokens, Tokens]:
+        """What all file names begin with, and what they end with."""
+        names = [_tokens(base) for _, base in self.all_parts]
+        return common_start(names), common_start([name[::-1] for name in names])[::-1]
+
+    def _folder(self, other: "_Side", folder: str) -> Tokens:
+        return other.folders.known(folder) if other.folders.chunks else ()
+
+    def shared(self, other: "_Side", name: str) -> Tokens:
         folder, base = self.parts[name]
-        if channel and (folder, _CHANNEL.sub("_0000", base)) in self.all_parts:
-            base = _CHANNEL.sub("", base)
-        return self.shared(other, name, _CHUNK.sub(unless_a_tag, base))
+        return self._folder(other, folder) + other.files.known(base)
+
+    def untagged(self, other: "_Side", name: str, without: str = "") -> Tokens:
+        folder, base = self.parts[name]
+        base = self.files.without_tags(base.removesuffix(without), other.files)
+        return self._folder(other, self.folders.without_tags(folder, other.folders)) + other.files.known(base)
+
+    def without_channel(self, other: "_Side", name: str) -> Tokens:
+        """nnU-Net numbers the files of one image from _0000."""
+        folder, base = self.parts[name]
+        is_channel = _CHANNEL.search(base) and (folder, _CHANNEL.sub("_0000", base)) in self.all_parts
+        return self.untagged(other, name, base[-5:] if is_channel else "")
+
+    def unnumbered(self, other: "_Side", name: str) -> Tokens:
+        """Without a last word of its own and that word's number, as in expert1 beside expert2."""
+        last = _NUMBERED_WORD.search(self.parts[name][1])
+        return self.untagged(other, name, last[0] if last and last[1] not in other.files.spellings else "")
+
+    def whole_path(self, other: "_Side", name: str) -> Tokens:
+        """For a scene that one side names by its file and the other by its folder."""
+        tokens = _tokens("/".join(self.parts[name]))
+        return tuple(each for each in tokens if other.files.known(each) or other.folders.known(each))
 
     def middle(self, other: "_Side", name: str) -> Tokens:
         """What is left between the ends that all names have."""
-        tokens, (start, end) = _tokens(self.parts[name][1]), self.ends
-        return self._folder(other, name) + tokens[len(start) : len(tokens) - len(end)]
+        (folder, base), (start, end) = self.parts[name], self.ends
+        tokens = _tokens(base)
+        return self._folder(other, folder) + tokens[len(start) : len(tokens) - len(end)]
 
     def own_numbers(self, other: "_Side") -> set[str]:
         """Those in the common ends that the other side's lack, such as the year in 2019_1 beside 2020_1."""
         ours, theirs = ({*side.ends[0], *side.ends[1]} for side in (self, other))
-        tags = {token for chunk in self.chunks if set(_WORD.findall(chunk)) - theirs for token in _tokens(chunk)}
+        tags = {token for chunk in self.files.chunks if set(_WORD.findall(chunk)) - theirs for token in _tokens(chunk)}
         return {token for token in ours - theirs - tags if token.isdecimal()}
+
+
+def _added_ending(images: Collection[str], masks: Collection[str]) -> str:
+    """What every mask's name ends in, if most of them are an image's name without it."""
+    known, stems = set(map(_plain_stem, images)), list(map(_plain_stem, masks))
+    shared = common_start([name[::-1] for name in stems])[::-1]
+    for ending in (shared[start:] for start in range(len(shared))):
+        fits = not ending[0].isdecimal() and _WORD.search(ending)
+        if fits and 2 * sum(name.removesuffix(ending) in known for name in stems) > min(len(stems), len(known)):
+            return ending
+    return ""
 
 
 @dataclass
@@ -146,6 +190,14 @@ class Pairing:
         return paired
 
 
+_KEYS = (
+    (_Side.shared, _Side.shared),
+    (_Side.untagged, _Side.untagged),
+    (_Side.without_channel, _Side.untagged),
+    (_Side.whole_path, _Side.whole_path),
+)
+
+
 def pair_names(images: Collection[str], masks: Collection[str], some_images: bool = False) -> Pairing:
     """`some_images` says that the images are a selection, so that spare masks are no cause for doubt."""
     pairing = Pairing(dict.fromkeys(images), dict.fromkeys(masks))
@@ -154,19 +206,39 @@ def pair_names(images: Collection[str], masks: Collection[str], some_images: boo
     pairing.take(bare_stem, bare_stem)
     if not (pairing.images and pairing.masks):
         return pairing
+    ending = _added_ending(images, masks)
+    if ending:  # any that this leaves have no partner, whatever a looser rule would find
+        pairing.inferred = pairing.take(_plain_stem, lambda name: _plain_stem(name).removesuffix(ending))
+        return pairing
     ours, theirs = _Side(images), _Side(masks)
-    inferred = pairing.take(partial(ours.shared, theirs), partial(theirs.shared, ours))
-    for channel in (False, True):
-        inferred += pairing.take(
-            partial(ours.without_tags, theirs, channel=channel), partial(theirs.without_tags, ours)
-        )
+    inferred = []
+    for image_key, mask_key in _KEYS:
+        inferred += pairing.take(partial(image_key, ours, theirs), partial(mask_key, theirs, ours))
     if len(pairing.images) == len(images) > 1 and not (ours.own_numbers(theirs) and theirs.own_numbers(ours)):
         inferred += pairing.take(partial(ours.middle, theirs), partial(theirs.middle, ours))
     spare = 0 if some_images else len(pairing.masks)
-    for image in list(_chance_pairs(pairing.pairs, inferred, spare)):
+    for image in list(_chance_pairs(pairing.pairs, inferred, spare, ours)):
         pairing.images[image] = pairing.masks[pairing.pairs.pop(image)] = None
+    _find_rivals(pairing, inferred, ours, theirs)
     pairing.inferred = [image for image in inferred if image in pairing.pairs]
     return pairing
+
+
+def _find_rivals(pairing: Pairing, inferred: list[str], ours: _Side, theirs: _Side) -> None:
+    """A rule that is only inferred gives no reason to prefer one of an image's masks to another."""
+    spare = defaultdict(list)
+    for mask in pairing.masks:
+        spare[theirs.unnumbered(ours, mask)].append(mask)
+    spare.pop((), None)
+    for image in dict.fromkeys([*inferred, *pairing.images]) if spare else ():
+        rivals = spare.get(key := ours.untagged(theirs, image), [])
+        if len(rivals) + (image in pairing.pairs) > 1:
+            for mask in spare.pop(key):
+                del pairing.masks[mask]
+            pairing.images.pop(image, None)
+            pairing.ambiguous.append(
+                ([image], [pairing.pairs.pop(image), *rivals] if image in pairing.pairs else rivals)
+            )
 
 
 def _rule(image: str, mask: str) -> Rule:
@@ -174,17 +246,21 @@ def _rule(image: str, mask: str) -> Rule:
     return ours - theirs, theirs - ours
 
 
-def _chance_pairs(pairs: dict[str, str], inferred: list[str], spare_masks: int) -> Iterator[str]:
+def _chance_pairs(pairs: dict[str, str], inferred: list[str], spare_masks: int, images: _Side) -> Iterator[str]:
     """The images whose names only happen to resemble a mask's, as berlin_7 does munich_7."""
     if not inferred:
         return
     rules = {image: _rule(image, mask) for image, mask in pairs.items()}
     support = Counter(rules.values())
     usual = [rule for rule, _ in support.most_common(20)]
+    everywhere = set.intersection(*(set(_WORD.findall("/".join(parts))) for parts in images.all_parts))
+    of_files = images.files.spellings.keys() - everywhere
     doubtful = {
         rule
         for rule, count in support.items()
-        if _crosses_splits(rule) or any(_departs(rule, other, count) for other in usual)
+        if _crosses_splits(rule)
+        or any(_departs(rule, other, count) for other in usual)
+        or (count == 1 and _may_name_a_scene(rule[0] & of_files))
     }
     many_spare = spare_masks > MOST_SPARE_MASKS * len(pairs)
     for image in inferred:
@@ -205,7 +281,11 @@ def _departs(rule: Rule, usual: Rule, count: int) -> bool:
     image_words, mask_words = rule[0] - usual[0], rule[1] - usual[1]
     if not image_words and count > 1:
         return False
-    return any(words and not any(map(_ROLE_IN_A_WORD.search, words)) for words in (image_words, mask_words))
+    return _may_name_a_scene(image_words) or _may_name_a_scene(mask_words)
+
+
+def _may_name_a_scene(words: Collection[str]) -> bool:
+    return bool(words) and not any(_ROLE_IN_A_WORD.search(word) for word in words)
 
 
 def _begin_differently(image: str, mask: str, rule: Rule) -> bool:

@@ -64,6 +64,11 @@ class Ledger:
 
     def require_ours(self, name: str) -> None:
         path = self.folder / name
+        if path.exists() and self.path.exists() and not self.checksums:
+            raise UserError(
+                f"There is no record of what in {self.folder} was predicted, as release 0.3 kept none; it may be "
+                f"labels. Delete {name} and the old predictions, or choose another output."
+            )
         if path.exists() and (name not in self or _checksum(path) not in self.checksums[name]):
             cause = "has been changed since it was predicted" if name in self else "is not on record as a prediction"
             raise UserError(f"{path} {cause}; it may be labels. Move or delete it, or choose another output.")

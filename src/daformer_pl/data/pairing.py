@@ -1,7 +1,6 @@
 """Listing a set's images and finding the mask of each, by name."""
 
 import logging
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -12,7 +11,15 @@ from typing import NamedTuple
 from daformer_pl.data.decoding import IMAGE_SUFFIXES
 from daformer_pl.data.demo import demo_folder
 from daformer_pl.data.description import ImageSet
-from daformer_pl.data.name_rules import Group, bare_stem, ends_like_a_mask, mentions_a_mask, pair_names, stem
+from daformer_pl.data.name_rules import (
+    Group,
+    bare_stem,
+    common_start,
+    ends_like_a_mask,
+    mentions_a_mask,
+    pair_names,
+    stem,
+)
 from daformer_pl.data.public import PublicSet
 from daformer_pl.data.storage import File, list_files
 from daformer_pl.errors import UserError, listed
@@ -56,7 +63,13 @@ def _mask_candidates(names: list[str]) -> Iterator[set[str]]:
 
 
 def _split_shared_folder(files: dict[str, File], folder: Path) -> tuple[dict[str, File], dict[str, File]]:
-    masks = next((found for found in _mask_candidates(list(files)) if 0 < len(found) < len(files)), None)
+    masks = None
+    for found in _mask_candidates(list(files)):
+        if 0 < len(found) < len(files):
+            if not pair_names(_without(files, found), found).images:
+                masks = found
+                break
+            masks = masks or found  # whose faults are then reported
     if masks is None:
         raise UserError(
             f"Images and masks share {folder} and cannot be told apart:{listed(list(files), 4)}\n"
@@ -88,7 +101,7 @@ def _without_masks(files: dict[str, File]) -> dict[str, File]:
 
 def _ending(name: str, rivals: list[str]) -> str:
     """A pattern that tells the name from its rivals, as far as its end does."""
-    shared = os.path.commonprefix([name, *rivals])  # noqa: RUF071 (by character is meant)
+    shared = common_start([name, *rivals])
     return "*" + name[max(0, *(shared.rfind(mark) for mark in "_-. /")) :].rpartition("/")[2]
 
 

@@ -1,9 +1,11 @@
 """All sets of a run, checked together, and the settings that follow from their content."""
 
+import gc
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -28,6 +30,17 @@ HOLDOUT = "source_holdout"
 LARGEST_CROP = 512
 
 
+@contextmanager
+def _without_full_collections() -> Iterator[None]:
+    """A large scan's records would set off several, each through all of PyTorch's objects, and all in vain."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*thresholds[:2], 1 << 30)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 @dataclass(frozen=True)
 class Survey:
     source: list[Inventory]
@@ -37,6 +50,7 @@ class Survey:
     fingerprints: dict[File, str]
 
     @classmethod
+    @_without_full_collections()
     def take(
         cls,
         labels: LabelSet,
