@@ -5,8 +5,26 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
+from torchmetrics.classification import MulticlassConfusionMatrix
 
-from daformer_pl.labels import LabelSet
+from daformer_pl.labels import IGNORE, LabelSet
+
+SCORED_AT_ONCE = 1 << 22  # pixels
+
+
+class Confusion(MulticlassConfusionMatrix):
+    """One rank's pixel counts. On MPS and with deterministic algorithms, torchmetrics' own take pixels × classes²."""
+
+    def __init__(self, classes: int) -> None:
+        super().__init__(classes, IGNORE, validate_args=False, sync_on_compute=False)
+
+    def update(self, preds: Tensor, target: Tensor) -> None:
+        classes = self.num_classes
+        for guess, truth in zip(*(mask.flatten().split(SCORED_AT_ONCE) for mask in (preds, target)), strict=True):
+            cells = torch.where(truth == IGNORE, classes**2, truth.int() * classes + guess)
+            self.confmat += torch.bincount(cells, minlength=classes**2 + 1)[:-1].view(classes, classes)
 
 
 def scores(confusion: np.ndarray, labels: LabelSet) -> dict[str, Any]:

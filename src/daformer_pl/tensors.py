@@ -1,9 +1,15 @@
 """Small tensor operations that several packages need."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+T = TypeVar("T")
 
 
 def resize(maps: Tensor, size: tuple[int, ...]) -> Tensor:
@@ -13,10 +19,26 @@ def resize(maps: Tensor, size: tuple[int, ...]) -> Tensor:
     return F.interpolate(maps, size=size, mode="bilinear", align_corners=False)
 
 
+def resized_rows(maps: Tensor, size: tuple[int, int], start: int, stop: int) -> Tensor:
+    """`resize(maps, size)[..., start:stop, :]` without computing the other rows."""
+    centres = torch.arange(start, stop, device=maps.device) + 0.5
+    position = (centres * (maps.shape[-2] / size[0]) - 0.5).clamp(min=0)
+    above = position.long()
+    below = (above + 1).clamp(max=maps.shape[-2] - 1)
+    pixels = maps.permute(0, 2, 3, 1)
+    rows = torch.lerp(pixels.index_select(1, above), pixels.index_select(1, below), (position - above)[:, None, None])
+    return resize(rows.permute(0, 3, 1, 2), (stop - start, size[1]))
+
+
 def to_unit_range(images: Tensor) -> Tensor:
     """B×H×W×C integers as B×C×H×W floats in [0, 1], which leaves them channels-last."""
     full_scale = 1 if images.is_floating_point() else torch.iinfo(images.dtype).max
     return images.permute(0, 3, 1, 2).float() / full_scale
+
+
+def recomputed(function: Callable[..., T], *tensors: Tensor) -> T:
+    """Keeps only the inputs for the backward pass. `function` must draw no random numbers."""
+    return checkpoint(function, *tensors, use_reentrant=False, preserve_rng_state=False)
 
 
 def window_starts(length: int, window: int, stride: int) -> list[int]:

@@ -6,6 +6,8 @@ import pytest
 import torch
 from helpers import finish, load_json, start, tiny_overrides, training_state
 
+from daformer_pl.lightning.acceleration import Compilation
+from daformer_pl.lightning.cuda_graphs import CudaGraphs
 from daformer_pl.run_folder import RunFolder
 
 GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -25,6 +27,15 @@ def assert_same_gradients(folder, other):
     assert (ours - theirs).norm() < 1e-2 * theirs.norm()
 
 
+def test_by_default_a_run_asks_for_graphs_and_compiles_only_a_long_one_on_cuda(run, folders, monkeypatch):
+    devices = []
+    monkeypatch.setattr(CudaGraphs, "recorder_for", lambda _, device: devices.append(device.type))
+    run("train", *tiny_overrides(folders))
+    assert devices == ["cpu"]
+    cases = ("cuda", 40_000), ("cuda", 4000), ("cpu", 40_000)
+    assert [Compilation(False).is_wanted(torch.device(name), steps) for name, steps in cases] == [True, False, False]
+
+
 def test_activation_checkpointing_changes_nothing(run, folders):
     command = ["train", *tiny_overrides(folders), "encoder.name=mit_b0", "trainer.precision=32"]
     run(*command, "run_dir=plain")
@@ -36,19 +47,19 @@ def test_activation_checkpointing_changes_nothing(run, folders):
     ("device", "mode"),
     [
         pytest.param("cpu", "true", marks=pytest.mark.slow),
-        *(pytest.param("cuda", mode, marks=GPU) for mode in ("true", "cuda_graphs")),
+        *(pytest.param("cuda", mode, marks=GPU) for mode in ("true", "auto")),
     ],
 )
 def test_a_compiled_run_resumes_and_has_the_eager_gradients(folders, device, mode):
     ranks = 2 if device == "cpu" else min(2, torch.cuda.device_count())
     settings = [f"trainer.accelerator={device}", f"trainer.devices={ranks}", "schedule.steps=20", "schedule.rate=1e-7"]
-    train(folders, *settings, "run_dir=plain")
+    train(folders, *settings, "run_dir=plain", "trainer.compile=false")
     process = start("-m", "daformer_pl.train", *tiny_overrides(folders), *VIT, *settings, f"trainer.compile={mode}")
     while process.poll() is None and not RunFolder(folders.parent / "run").history():
         time.sleep(0.02)
     os.kill(process.pid, signal.SIGUSR1)
     finish(process, 128 + signal.SIGUSR1)
-    assert "without torch.compile" not in train(folders, *settings, f"trainer.compile={mode}")
+    assert "Training without" not in train(folders, *settings, f"trainer.compile={mode}")
     assert_same_gradients("run", "plain")
 
 

@@ -22,7 +22,7 @@ def trained(folders, architecture, callbacks, change=lambda network: None, **opt
         if not parameter.any():
             torch.nn.init.normal_(parameter, std=0.03)
     change(module.network)
-    trainer = quiet_trainer(accelerator="cuda", devices=1, callbacks=callbacks, **options)
+    trainer = quiet_trainer(accelerator="cuda", devices=1, callbacks=callbacks, val_check_interval=2, **options)
     trainer.fit(module, data)
     moments = [each["exp_avg"] for each in trainer.optimizers[0].state.values()]
     return [torch.cat([each.flatten().cpu() for each in kind]) for kind in (moments, module.network.buffers())]
@@ -75,4 +75,16 @@ def test_an_encoder_that_waits_for_the_gpu_still_trains(folders, caplog):
         network.encoder.model.register_forward_pre_hook(lambda _, inputs: inputs[0] + 0 * inputs[0].sum().item())
 
     assert_alike(trained(folders, {}, [CudaGraphs()], read_back), trained(folders, {}, []), 0.01)
-    assert "Hierarchical runs without CUDA graphs" in caplog.text
+    assert "without CUDA graphs" in caplog.text
+
+
+def test_a_broken_capture_leaves_a_gpu_that_trains(folders, caplog):
+    def break_captures(network):
+        def hook(*_):
+            if torch.cuda.is_current_stream_capturing():
+                torch.cuda.synchronize()
+
+        network.decoder.register_forward_pre_hook(hook)
+
+    assert_alike(trained(folders, {}, [CudaGraphs()], break_captures), trained(folders, {}, []), 0.01)
+    assert "without CUDA graphs" in caplog.text

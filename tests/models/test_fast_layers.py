@@ -1,4 +1,6 @@
 import copy
+import re
+from unittest import mock
 
 import pytest
 import torch
@@ -7,8 +9,9 @@ from helpers import authors_tensors, unit_images
 from hypothesis import given
 from hypothesis import strategies as st
 from parity import recipe
-from timm.models.pvt_v2 import Attention, MlpWithDepthwiseConv
 
+from daformer_pl import Architecture, build_segmentor
+from daformer_pl.models import attention
 from daformer_pl.models.authors import import_segmentor
 from daformer_pl.models.decoders.blocks import PooledContext
 from daformer_pl.models.depthwise import DepthwiseConv
@@ -45,13 +48,44 @@ def test_pooling_by_matrices_equals_adaptive_pooling(height, width, bins):
     torch.testing.assert_close(pool(maps), resize(pool.project(F.adaptive_avg_pool2d(maps, bins)), (height, width)))
 
 
-def test_the_fast_path_has_the_gradients_of_plain_fp32_layers():
-    fast = import_segmentor(authors_tensors("mit_b0+daformer"), "parity", dropout=0, drop_path=0)
+@given(st.integers(1, 3), st.integers(1, 600), st.sampled_from([1, 50, 400]), st.sampled_from([1, 400]))
+def test_attention_in_blocks_equals_the_fused_one(heads, queries, keys, sharpness):
+    """The sharp scores overflow unless their maximum is taken off."""
+    tensors = [torch.randn(2, heads, n, 8, dtype=torch.float64, requires_grad=True) for n in (queries, keys, keys)]
+    with mock.patch.object(attention, "SCORES_PER_THREAD", 60_000 // torch.get_num_threads()):
+        ours, fused = (
+            [
+                out := attend(tensors[0] * sharpness, tensors[1] + 3, tensors[2]),
+                *torch.autograd.grad(out.square().sum(), tensors),
+            ]
+            for attend in (attention.attend_in_blocks, F.scaled_dot_product_attention)
+        )
+    torch.testing.assert_close(ours, fused, rtol=1e-6, atol=1e-6)
+
+
+def test_bf16_attention_is_exact_enough_for_keys_with_a_large_common_part():
+    torch.manual_seed(0)
+    query, key, value = torch.randn(3, 1, 2, 200, 64).bfloat16()
+    exact = F.scaled_dot_product_attention(query.float(), (key + 40).float(), value.float())
+    assert error(attention.attend_in_blocks(query, key + 40, value), exact) < 0.015
+
+
+def mit():
+    return import_segmentor(authors_tensors("mit_b0+daformer"), "parity", dropout=0, drop_path=0)
+
+
+def vit():
+    torch.manual_seed(0)
+    return build_segmentor(Architecture(encoder="test_vit", decoder="fine", patch=6, dropout=0), weights=None)
+
+
+@pytest.mark.parametrize("build", [mit, vit])
+def test_the_fast_path_has_the_gradients_of_plain_fp32_layers(build):
+    fast = build()
     plain = copy.deepcopy(fast).to(memory_format=torch.contiguous_format)
     for module in plain.modules():
-        for base in (Attention, MlpWithDepthwiseConv, torch.nn.Linear):
-            module.__class__ = base if isinstance(module, base) else type(module)
-        module.__class__ = torch.nn.Conv2d if isinstance(module, DepthwiseConv) else type(module)
+        if re.fullmatch(r"daformer_pl.models.(lean|linear|depthwise)", type(module).__module__):
+            module.__class__ = type(module).__base__
     view = View(unit_images("source0", 2, 128, 160), torch.from_numpy(recipe.labels("labels0", 2, 128, 160)))
 
     def gradients(network, bf16):
@@ -59,7 +93,11 @@ def test_the_fast_path_has_the_gradients_of_plain_fp32_layers():
             loss = cross_entropy(network.training_pass(view.images), view)
         return dict(zip(dict(network.named_parameters()), torch.autograd.grad(loss, network.parameters()), strict=True))
 
-    expected = gradients(plain, bf16=False)
+    # A bias before a BatchNorm has no gradient.
+    expected = {
+        name: each for name, each in gradients(plain, False).items() if not re.match(r"decoder.*\.0\.bias", name)
+    }
     for bf16, tolerance in ((False, 0.01), (True, 0.25)):
-        errors = {name: error(gradient, expected[name]) for name, gradient in gradients(fast, bf16).items()}
+        found = gradients(fast, bf16)
+        errors = {name: error(found[name], gradient) for name, gradient in expected.items()}
         assert {name: value for name, value in errors.items() if not value < tolerance} == {}

@@ -24,11 +24,20 @@ def test_strips_equal_resizing_the_whole(height, width, out_height, out_width):
     torch.testing.assert_close(confidence, expected.gather(1, classes[:, None].long())[:, 0], atol=1e-4, rtol=0)
 
 
-@given(sides, sides, st.integers(32, 50), st.integers(0, 28))
-def test_tiles_cover_every_pixel_with_the_mean_of_their_logits(height, width, tile, overlap):
+@given(sides, sides, st.integers(32, 50), st.integers(0, 28), st.integers(1, 4))
+def test_tiles_cover_every_pixel_with_the_mean_of_their_logits(height, width, tile, overlap, grid):
     images = random_images(height, width)
-    result = tiling.segment(lambda x: x, images, (height, width), tile, overlap, confidence=True)
+    result = tiling.segment(lambda x: x, images, (height, width), tile, overlap, confidence=True, grid=grid)
     torch.testing.assert_close(result.confidence, to_unit_range(images).softmax(1).amax(1))
+
+
+def test_only_windows_that_overlap_for_their_seams_are_trimmed():
+    def windows(*arguments):
+        return [(each.start, each.stop) for each in tiling._windows(*arguments)]
+
+    assert windows(512, 396, 49, 11) == [(0, 352), (160, 512)]
+    assert windows(1000, 396, 49, 11) == [(0, 396), (347, 699), (648, 1000)]
+    assert windows(1920, 1024, 512, 64) == [(0, 1024), (512, 1536), (896, 1920)]  # HRDA's
 
 
 def test_averaging_over_a_flip_makes_a_network_symmetric():

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from daformer_pl import Architecture, build_segmentor
 from daformer_pl.batch import TRUSTED, Crops, Head, Prediction
-from daformer_pl.uda import augment, mixing, policies
+from daformer_pl.uda import augment, mixing, policies, strips
 from daformer_pl.uda.pseudo_labels import PseudoLabeller, SelfTraining
-from daformer_pl.uda.teacher import Frozen
-from daformer_pl.uda.terms import FeatureDistanceTerm, View, dice, distillation, dominated_cells
+from daformer_pl.uda.teacher import Frozen, Teacher
+from daformer_pl.uda.terms import FeatureDistanceTerm, View, distillation, dominated_cells, pixel_losses
 
 unit = st.integers(0, 255).map(lambda value: value / 255)
 
@@ -99,7 +99,7 @@ def aligned_labels(source_shares, probabilities, threshold=0.968, trusted_pixels
     trusted[..., :trusted_pixels] = True
     policy.expect(source_shares)
     for _ in range(600):
-        labels = policy.relabel(probabilities.argmax(1), probabilities, trusted)
+        labels = policy.relabel(probabilities.argmax(1), [(slice(None), probabilities)], trusted)
     return labels.flatten().tolist()
 
 
@@ -138,10 +138,35 @@ def test_dice_counts_a_small_class_like_a_large_one_and_skips_unweighted_pixels(
 
     def loss(guess):
         logits = 50.0 * torch.nn.functional.one_hot(guess, 3).movedim(-1, 1)
-        return dice(Prediction([Head(logits)], logits, logits), View(logits, labels, weights), weight=2)
+        return 2 * pixel_losses(Prediction([Head(logits)], logits, logits), View(logits, labels, weights), True)[1]
 
     assert loss((labels == 1).long()) == pytest.approx(0, abs=1e-6)
     assert loss(torch.zeros_like(labels)) == pytest.approx(2 * (100 / 18101 + 100 / 101) / 2)
+
+
+def test_strips_change_neither_the_losses_nor_the_pseudo_labels(monkeypatch):
+    torch.manual_seed(0)
+    network = build_segmentor(Architecture(encoder="test_vit", decoder="fine", classes=7), weights=None)
+    logits, images = torch.randn(2, 7, 11, 9, requires_grad=True), torch.rand(2, 3, 45, 37)
+    view = View(images, torch.randint(7, (2, 45, 37)).index_fill(1, torch.arange(5), 255), torch.rand(2, 45, 37))
+
+    def results():
+        losses = pixel_losses(Prediction([Head(logits)], logits, logits), view, with_dice=True)
+        labeller = PseudoLabeller(network, SelfTraining(policy="aligned", threshold=0.3), 7, pool_ranks=False)
+        labeller.policy.expect([0.01, 0.01, 0.01, 0.01, 0.2, 0.3, 0.46])
+        pseudo = labeller(Crops(images, view.labels, torch.full_like(view.labels, TRUSTED)))
+        return losses, torch.autograd.grad(sum(losses), logits), pseudo, labeller.policy.expected
+
+    whole = results()
+    monkeypatch.setattr(strips, "STRIP_VALUES", 4000)
+    assert len(strips.strips(logits, (45, 37))) == 7
+    torch.testing.assert_close(results(), whole)
+
+
+def test_the_teachers_batchnorm_uses_the_batch_and_keeps_running_statistics_for_sync_batchnorm():
+    (norm,) = torch.nn.SyncBatchNorm.convert_sync_batchnorm(Teacher(torch.nn.BatchNorm2d(1), 0.9)).train().children()
+    assert norm(torch.rand(4, 1, 8, 8) + 5).mean() == pytest.approx(0, abs=1e-4)
+    assert norm.track_running_stats and (norm.running_mean, norm.running_var) == (0, 1)
 
 
 def test_distillation_is_the_cosine_distance_from_the_frozen_features():

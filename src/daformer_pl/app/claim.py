@@ -15,8 +15,8 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 
 from daformer_pl.app.cli import plain
+from daformer_pl.app.launcher import is_first_process
 from daformer_pl.app.settings import Settings
-from daformer_pl.app.trainer import is_first_process
 from daformer_pl.app.user_file import user_settings
 from daformer_pl.errors import UserError, listed
 from daformer_pl.files import write_text

@@ -58,7 +58,7 @@ class TrainerSettings(Options):
     num_nodes: PositiveInt
     precision: str
     sync_batchnorm: bool
-    compile: bool | Literal["cuda_graphs"]
+    compile: bool | Literal["auto", "cuda_graphs"]
     activation_checkpointing: bool
     log_every: PositiveInt
     validate_every: PositiveInt | None

@@ -1,6 +1,5 @@
 """Sweeps. Each job is a fresh single-run process, which keeps DDP, CUDA and W&B state apart."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -11,13 +10,17 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import CompactHydraException
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, read_write
 
 from daformer_pl.app.cli import quoted
+from daformer_pl.app.launcher import launched_processes
 from daformer_pl.app.naming import RUNS, run_name
 from daformer_pl.errors import UserError, short_errors
 from daformer_pl.run_folder import is_free
 from daformer_pl.signals import STOP_SIGNALS
+
+REQUEUES = 100
+REQUEUE_PATIENCE = 60  # seconds
 
 
 def _sweep_folder(run_dir: object, name: str, sweep: str | None) -> str:
@@ -60,8 +63,12 @@ def run_job() -> None:
     for number, handler in previous.items():
         signal.signal(number, handler)
     if received:
-        if received[0].name == "SIGUSR2":  # submitit's sign of a time limit; its own handler requeues the job
-            signal.raise_signal(received[0])
+        # submitit's sign of a time limit or a preemption. Its own handler requeues the job, now that the run is saved.
+        if any(each.name == "SIGUSR2" for each in received):
+            signal.raise_signal(signal.SIGUSR2)
+            signal.alarm(REQUEUE_PATIENCE)  # only the first task requeues, and SLURM may end it if another one fails
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.pause()
         sys.exit(128 + received[0])
     _report(sweep_folder, show=False)  # after every job: Hydra calls nothing at the end of a sweep with a failure
     if code:
@@ -79,8 +86,7 @@ def _report(sweep_folder: Path, show: bool) -> None:
 
 
 def _require_sound(config: DictConfig) -> None:
-    steps = os.environ.get("SLURM_STEP_NUM_TASKS", 1)
-    if max(int(os.environ.get("WORLD_SIZE", 1)), int(steps)) > 1:
+    if launched_processes() > 1:
         raise UserError(
             "A sweep starts its own processes, so it cannot run under torchrun or srun. Start it once, with "
             "trainer.devices=N, or with hydra/launcher=submitit_slurm."
@@ -95,10 +101,20 @@ def _require_sound(config: DictConfig) -> None:
             raise UserError("Name the folder for a sweep over experiments, with run_dir=DIR.")
 
 
+def _requeue_at_time_limits(config: DictConfig) -> None:
+    """submitit's default is to give a job up at its first."""
+    if "max_num_timeout" in config.hydra.launcher and not any(
+        override.startswith("hydra.launcher.max_num_timeout=") for override in config.hydra.overrides.hydra
+    ):
+        with read_write(config.hydra.launcher):
+            config.hydra.launcher.max_num_timeout = config.hydra.launcher.max_num_timeout or REQUEUES
+
+
 class SweepCallback(Callback):
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         with short_errors():
             _require_sound(config)
+        _requeue_at_time_limits(config)
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
         _report(Path(config.hydra.sweep.dir), show=True)

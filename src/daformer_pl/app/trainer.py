@@ -7,10 +7,11 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.plugins.environments import SLURMEnvironment
+from pytorch_lightning.plugins.environments import ClusterEnvironment, LightningEnvironment, SLURMEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
+from daformer_pl.app.launcher import is_first_process, require_processes, under_srun, under_torchrun
 from daformer_pl.app.settings import TrainerSettings
 from daformer_pl.errors import UserError, first_line
 from daformer_pl.lightning.acceleration import ActivationCheckpointing, Compilation
@@ -23,12 +24,6 @@ _NOISE = (
     r".*(does not have many workers|module\(s\) in eval mode|isinstance\(treespec, LeafSpec\)|sync_dist=True"
     r"|resuming from a checkpoint that ended before|`srun` command is available|Total length of `list`)"
 )
-
-
-def is_first_process() -> bool:
-    """Known before the ranks connect, under Lightning's own launcher, torchrun or SLURM."""
-    names = ["RANK"] if "TORCHELASTIC_RUN_ID" in os.environ else ["RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"]
-    return not any(int(os.environ.get(name, 0)) for name in names)
 
 
 def device_type(settings: TrainerSettings) -> str:
@@ -44,14 +39,34 @@ def hardware(settings: TrainerSettings) -> str:
 
 
 def accelerations(settings: TrainerSettings) -> list[pl.Callback]:
-    callbacks: list[pl.Callback] = []
-    if settings.activation_checkpointing:
-        callbacks.append(ActivationCheckpointing())
-    elif settings.compile:  # recomputing restores random states, which a graph cannot
-        callbacks.append(CudaGraphs())
-    if settings.compile is True:
-        callbacks.append(Compilation())
+    callbacks: list[pl.Callback] = [ActivationCheckpointing()] if settings.activation_checkpointing else []
+    compilation = Compilation(always=settings.compile is True)
+    # Recomputing restores random states, which a graph cannot. Without graphs, compiling is not known to repay.
+    if settings.compile and not settings.activation_checkpointing:
+        callbacks.append(CudaGraphs(on_failure=compilation.undo))
+    if settings.compile is True or (settings.compile == "auto" and not settings.activation_checkpointing):
+        callbacks.append(compilation)
     return callbacks
+
+
+class _SrunEnvironment(SLURMEnvironment):
+    """Lightning's own wants --ntasks-per-node, and takes the job's tasks for the step's."""
+
+    @staticmethod
+    def _validate_srun_variables() -> None:
+        pass
+
+    def validate_settings(self, num_devices: int, num_nodes: int) -> None:
+        nodes = int(os.environ["SLURM_STEP_NUM_NODES"])
+        if nodes != num_nodes:
+            raise UserError(f"srun uses {nodes} node(s). Pass trainer.num_nodes={nodes}, and trainer.devices per node.")
+
+
+def _cluster() -> list[ClusterEnvironment]:
+    """Lightning takes any job of SLURM's for a launch by srun. Its requeueing would save inside a signal handler."""
+    if under_srun():
+        return [_SrunEnvironment(auto_requeue=False)]
+    return [LightningEnvironment()] if "SLURM_JOB_ID" in os.environ and not under_torchrun() else []
 
 
 def build_trainer(settings: TrainerSettings, plugins: tuple[Any, ...] = (), **arguments: Any) -> pl.Trainer:
@@ -66,14 +81,8 @@ def build_trainer(settings: TrainerSettings, plugins: tuple[Any, ...] = (), **ar
     several = devices * settings.num_nodes > 1
     if settings.sync_batchnorm and several and device != "cuda":
         raise UserError("trainer.sync_batchnorm needs CUDA GPUs. Leave it off.")
-    launched = int(os.environ.get("WORLD_SIZE") or (os.environ["SLURM_NTASKS"] if SLURMEnvironment.detect() else 0))
-    if launched and launched != devices * settings.num_nodes:
-        raise UserError(
-            f"The launcher started {launched} processes, but trainer.devices × trainer.num_nodes is "
-            f"{devices * settings.num_nodes}. Set trainer.devices to the processes per node."
-        )
-    if SLURMEnvironment.detect() and "TORCHELASTIC_RUN_ID" not in os.environ:
-        plugins = (*plugins, SLURMEnvironment(auto_requeue=False))  # which would save inside a signal handler
+    require_processes(devices, settings.num_nodes)
+    plugins = (*plugins, *_cluster())
     if settings.sync_batchnorm and several:
         plugins = (*plugins, SyncBatchNorm())
     precision: Any = resolve_precision(settings.precision, device)

@@ -13,10 +13,11 @@ import torch
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from daformer_pl.app.claim import as_started, changes_to, claimed, record_start, require_same_run
+from daformer_pl.app.launcher import is_first_process
 from daformer_pl.app.results import print_scores, save_scores
 from daformer_pl.app.run_data import holdout_digest, record_data, require_same_data
 from daformer_pl.app.settings import Settings
-from daformer_pl.app.trainer import accelerations, build_trainer, device_type, hardware, is_first_process
+from daformer_pl.app.trainer import accelerations, build_trainer, device_type, hardware
 from daformer_pl.errors import UserError
 from daformer_pl.inference.checkpoint import TRAINING_KEY, read_card
 from daformer_pl.lightning import weights_and_biases

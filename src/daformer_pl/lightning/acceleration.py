@@ -1,4 +1,4 @@
-"""Optional ways to trade start-up time for speed, and speed for memory."""
+"""Ways to trade start-up time for speed, and speed for memory."""
 
 import logging
 from typing import Any
@@ -13,6 +13,8 @@ from daformer_pl.errors import UserError, first_line
 log = logging.getLogger(__name__)
 
 _REPEATED = Attention, MlpWithDepthwiseConv, Block
+# Compiling takes about a minute, and saves the paper's network 18 ms a step on a fast GPU: three times that by here.
+REPAYING_STEPS = 10_000
 
 
 class ActivationCheckpointing(pl.Callback):
@@ -26,24 +28,40 @@ class ActivationCheckpointing(pl.Callback):
 
 
 class Compilation(pl.Callback):
-    """Compiles the blocks that a transformer repeats.
+    """Compiles the blocks that a transformer repeats, `always` or if enough steps on a CUDA GPU are left.
 
     Validation, whose sizes vary, stays eager. So does everything on a machine with no compiler.
     """
 
+    def __init__(self, always: bool) -> None:
+        self.always = always
+        self.blocks: list[torch.nn.Module] = []
+
+    def is_wanted(self, device: torch.device, steps_left: int) -> bool:
+        return self.always or (device.type == "cuda" and steps_left >= REPAYING_STEPS)
+
     def on_train_start(self, trainer: pl.Trainer, pl_module: Any) -> None:
+        if not self.is_wanted(pl_module.device, pl_module.schedule.steps - trainer.global_step):
+            return
         try:
             torch.compile(lambda values: values * 2 + 1)(torch.ones(8, device=pl_module.device))
-        except torch._dynamo.exc.TorchDynamoException as error:
+        except RuntimeError as error:
             log.warning("Training without torch.compile, which does not work here: %s", first_line(error))
             return
         torch._dynamo.config.recompile_limit = 64  # stages × grad modes × HRDA's views
-        for module in pl_module.modules():
-            if isinstance(module, _REPEATED):
-                module.compile(dynamic=False)
+        self.blocks = [module for module in pl_module.modules() if isinstance(module, _REPEATED)]
+        for block in self.blocks:
+            block.compile(dynamic=False, options={"fallback_random": True})  # eager's draws, to be checked against it
 
-    def on_validation_start(self, *_: Any) -> None:
-        torch.compiler.set_stance("force_eager")
+    def undo(self) -> None:
+        for block in self.blocks:
+            block._compiled_call_impl = None
+        self.blocks = []
 
-    def on_validation_end(self, *_: Any) -> None:
-        torch.compiler.set_stance("default")
+    def on_validation_start(self, *_: object) -> None:
+        if self.blocks:
+            torch.compiler.set_stance("force_eager")
+
+    def on_validation_end(self, *_: object) -> None:
+        if self.blocks:
+            torch.compiler.set_stance("default")

@@ -66,3 +66,10 @@ def _leave_signals_to_the_trainer(worker: int) -> None:
     """Ctrl-C and schedulers signal the workers too, but the step must finish before it can be saved."""
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+
+
+class LoaderTeardown(pl.Callback):
+    """If a validation fails, Lightning leaves the training loader's workers for Python to wait for at exit."""
+
+    def on_exception(self, trainer: pl.Trainer, *_: object) -> None:
+        trainer.fit_loop.teardown()

@@ -8,17 +8,17 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.strategies import ParallelStrategy
 from torch import Tensor, nn
-from torchmetrics.functional.classification import multiclass_confusion_matrix
 
 from daformer_pl.batch import PADDING, Crops, TrainingBatch, ValidationImage
 from daformer_pl.errors import UserError
 from daformer_pl.inference.checkpoint import CARD_KEY, Card
-from daformer_pl.labels import IGNORE, LabelSet
+from daformer_pl.labels import LabelSet
 from daformer_pl.lightning.guard import FiniteGuard
 from daformer_pl.lightning.health import PseudoLabelHealth
+from daformer_pl.lightning.loading import LoaderTeardown
 from daformer_pl.lightning.monitor import Monitor
 from daformer_pl.lightning.ranks import gather, share_buffers
-from daformer_pl.metrics import scores
+from daformer_pl.metrics import Confusion, scores
 from daformer_pl.models.segmentor import Segmentor
 from daformer_pl.models.tiling import segment
 from daformer_pl.optim import Schedule, build_optimizer, set_rate
@@ -29,8 +29,6 @@ from daformer_pl.uda.method import Method
 from daformer_pl.uda.pseudo_labels import PseudoLabeller
 from daformer_pl.uda.teacher import Frozen
 from daformer_pl.uda.views import Inputs
-
-SCORED_AT_ONCE = 1 << 22  # pixels
 
 
 class DAFormerModule(pl.LightningModule):
@@ -87,10 +85,10 @@ class DAFormerModule(pl.LightningModule):
         views, passes_left = {}, len(batches) * len(self.passes)
         for batch in batches:
             inputs = self._inputs(batch)
-            for pass_name, (make_view, terms) in self.passes.items():
-                views[pass_name] = view = make_view(inputs)
-                prediction = self.network.training_pass(view.images)
-                values = {name: term(prediction, view) / len(batches) for name, term in terms.items()}
+            for pass_name, student_pass in self.passes.items():
+                views[pass_name] = view = student_pass.view(inputs)
+                values = student_pass.losses(pass_name, self.network.training_pass(view.images), view)
+                values = {name: value / len(batches) for name, value in values.items()}
                 passes_left -= 1
                 self._backward(sum(values.values()), sync=passes_left == 0)
                 for name, value in values.items():
@@ -133,7 +131,7 @@ class DAFormerModule(pl.LightningModule):
             nn.utils.clip_grad_norm_(self.network.parameters(), self.schedule.clip)
 
     def configure_callbacks(self) -> list[pl.Callback]:
-        return [Monitor(), PseudoLabelHealth()] if self.labeller else [Monitor()]
+        return [Monitor(), LoaderTeardown(), *([PseudoLabelHealth()] if self.labeller else [])]
 
     def on_train_start(self) -> None:
         self.train()
@@ -154,32 +152,30 @@ class DAFormerModule(pl.LightningModule):
         self.guard.check()
         share_buffers(self.network)
 
+    def on_validation_model_zero_grad(self) -> None:
+        """The gradients keep their place here too."""
+
     def on_validation_start(self) -> None:
         self.guard.check()
         share_buffers(self.network)
-        self.confusions = {}
+        self._counts: dict[str, Confusion] = {}
 
     def validation_step(self, batch: ValidationImage, batch_index: int) -> Tensor | None:
         if batch.filler:
             return None
         size = batch.mask.shape[1], batch.mask.shape[2]
-        predicted = segment(
-            self.network, batch.image, size, self.preprocessing.tile, self.preprocessing.overlap
-        ).classes
-        for guess, truth in zip(
-            *(mask.flatten().split(SCORED_AT_ONCE) for mask in (predicted, batch.mask)), strict=True
-        ):
-            counts = multiclass_confusion_matrix(
-                guess.long(), truth.long(), len(self.labels), ignore_index=IGNORE, validate_args=False
-            )
-            self.confusions[batch.set_name] = self.confusions.get(batch.set_name, 0) + counts
+        tile, overlap = self.preprocessing.tile, self.preprocessing.overlap
+        predicted = segment(self.network, batch.image, size, tile, overlap, grid=self.network.grid).classes
+        if batch.set_name not in self._counts:
+            self._counts[batch.set_name] = Confusion(len(self.labels)).to(self.device)
+        self._counts[batch.set_name].update(predicted, batch.mask)
         return predicted
 
     def on_validation_epoch_end(self) -> None:
         if self.trainer.sanity_checking:
             return
         totals: Any = Counter()
-        for confusions in gather({name: matrix.cpu() for name, matrix in self.confusions.items()}):
+        for confusions in gather({name: counts.compute().cpu() for name, counts in self._counts.items()}):
             totals.update(confusions)
         order: Any = getattr(self.trainer.datamodule, "validation_names", totals)  # type: ignore[attr-defined]
         self.confusions = {name: totals[name] for name in order if name in totals}

@@ -12,7 +12,7 @@ from timm.models.pvt_v2 import PyramidVisionTransformerV2
 from torch import Tensor, nn
 
 from daformer_pl.errors import UserError, first_line
-from daformer_pl.models.lean_mit import make_lean
+from daformer_pl.models.lean import make_lean
 from daformer_pl.models.norm import PooledBatchNorm
 from daformer_pl.tensors import resize
 
@@ -121,6 +121,7 @@ class PlainViT(Encoder):
             name, pretrained, in_chans=bands, num_classes=0, dynamic_img_size=True, drop_path_rate=drop_path
         )
         self.model.fc_norm, self.model.attn_pool = nn.Identity(), None  # they serve only the classifier
+        make_lean(self.model)
         self.depth = len(self.model.blocks)
         self.taps = [self.depth * (level + 1) // LEVELS - 1 for level in range(LEVELS)]
         self.channels = [self.model.embed_dim] * LEVELS
@@ -128,9 +129,12 @@ class PlainViT(Encoder):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         stride, patch = self.strides[0], self.model.patch_embed.patch_size[0]
-        images = resize(images, tuple((side + stride // 2) // stride * patch for side in images.shape[-2:]))
-        features = self.model.forward_intermediates(images, self.taps, norm=True, intermediates_only=True)
-        return [maps.contiguous(memory_format=torch.channels_last) for maps in features]
+        rows, columns = ((side + stride // 2) // stride for side in images.shape[-2:])
+        images = resize(images, (rows * patch, columns * patch))
+        levels = self.model.forward_intermediates(
+            images, self.taps, norm=True, output_fmt="NLC", intermediates_only=True
+        )
+        return [tokens.unflatten(1, (rows, columns)).contiguous().permute(0, 3, 1, 2) for tokens in levels]
 
     def blocks_above(self, parameter_name: str) -> int:
         if block := re.match(r"model\.blocks\.(\d+)", parameter_name):

@@ -68,6 +68,11 @@ class Segmentor(nn.Module):
             rgb = torch.tensor(encoder.pretrained_config.get(name, default), dtype=torch.float32)
             self.register_buffer(name, rgb[torch.arange(architecture.bands) % len(rgb)].view(-1, 1, 1))
 
+    @property
+    def grid(self) -> int:
+        """The side of the network's coarsest cell. An image that is moved by whole cells is seen alike."""
+        return max(self.encoder.strides) * (2 if self.architecture.detail else 1)
+
     def normalise(self, images: Tensor) -> Tensor:
         return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
 

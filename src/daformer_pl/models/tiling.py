@@ -1,6 +1,7 @@
 """Class maps for images of any size, in memory that grows only with their width."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import torch
@@ -8,9 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from daformer_pl.models.segmentor import MIN_SIDE
-from daformer_pl.tensors import resize, to_unit_range, window_starts
+from daformer_pl.tensors import resize, resized_rows, to_unit_range, window_starts
 
-BATCH_PIXELS = 1 << 20  # small windows go through the network together
+BATCH_PIXELS = 1 << 20  # on a GPU, small windows go through the network together
+MOST_TRIMMED = 1 / 8  # of a window, whose context the network needs
 STRIP_VALUES = 1 << 22  # full-size logits exist only this many at a time
 
 Network = Callable[[Tensor], Tensor]
@@ -39,39 +41,57 @@ def averaged(network: Network, flip: bool = False, scales: Sequence[float] = (1.
     return run
 
 
-def _resized_rows(maps: Tensor, size: tuple[int, int], start: int, stop: int) -> Tensor:
-    """`resize(maps, size)[..., start:stop, :]` without computing the other rows."""
-    centres = torch.arange(start, stop, device=maps.device) + 0.5
-    position = (centres * (maps.shape[-2] / size[0]) - 0.5).clamp(min=0)
-    above = position.long()
-    below = (above + 1).clamp(max=maps.shape[-2] - 1)
-    pixels = maps.permute(0, 2, 3, 1)
-    rows = torch.lerp(pixels[:, above], pixels[:, below], (position - above)[:, None, None])
-    return resize(rows.permute(0, 3, 1, 2), (stop - start, size[1]))
-
-
-def _spans(length: int, output: int, tile: int | None, overlap: int) -> list[tuple[slice, slice]]:
-    """Each window's extent along one axis, in the input and in the output."""
+def _windows(length: int, tile: int | None, overlap: int, grid: int) -> list[slice]:
     tile = min(tile or length, length)
+    windows = [slice(start, start + tile) for start in window_starts(length, tile, max(1, tile - overlap))]
+    # The last window ends at the edge, so it may all but repeat its neighbour. Where windows overlap only to hide their
+    # seams, these two give up the excess, in whole cells of the network's grid.
+    if len(windows) > 1 and 4 * overlap <= tile:
+        before, last = windows[-2:]
+        spare = (
+            min((before.stop - last.start - overlap) // 2, int(tile * MOST_TRIMMED), max(tile - MIN_SIDE, 0))
+            // grid
+            * grid
+        )
+        windows[-2:] = slice(before.start, before.stop - spare), slice(last.start + spare, length)
+    return windows
+
+
+def _spans(length: int, output: int, tile: int | None, overlap: int, grid: int) -> list[tuple[slice, slice]]:
+    """Each window's extent along one axis, in the input and in the output."""
     return [
-        (slice(start, start + tile), slice(start * output // length, (start + tile) * output // length))
-        for start in window_starts(length, tile, max(1, tile - overlap))
+        (window, slice(window.start * output // length, window.stop * output // length))
+        for window in _windows(length, tile, overlap, grid)
     ]
 
 
+def _batches(crops: list[Tensor]) -> Iterator[list[Tensor]]:
+    for _, group in groupby(crops, Tensor.size):
+        alike = list(group)
+        together = 1 if alike[0].is_cpu else max(1, BATCH_PIXELS // alike[0][..., 0].numel())
+        yield from (alike[first : first + together] for first in range(0, len(alike), together))
+
+
 def segment(
-    network: Network, images: Tensor, size: tuple[int, int], tile: int | None, overlap: int, confidence: bool = False
+    network: Network,
+    images: Tensor,
+    size: tuple[int, int],
+    tile: int | None,
+    overlap: int,
+    confidence: bool = False,
+    grid: int = MIN_SIDE,
 ) -> Segmentation:
-    """Segment B×H×W×C integer images into maps of `size`, averaging the logits where windows overlap."""
+    """Segment B×H×W×C integer images into maps of `size`, averaging the logits where windows overlap.
+
+    `grid` is the network's `Segmentor.grid`.
+    """
     batch, height, width, _ = images.shape
-    rows, columns = _spans(height, size[0], tile, overlap), _spans(width, size[1], tile, overlap)
+    rows, columns = _spans(height, size[0], tile, overlap, grid), _spans(width, size[1], tile, overlap, grid)
 
     def row_of_windows(row: slice) -> list[Tensor]:
-        crops = [images[:, row, column] for column, _ in columns]
-        together = max(1, BATCH_PIXELS // crops[0][..., 0].numel())
         results: list[Tensor] = []
-        for first in range(0, len(crops), together):
-            pixels = to_unit_range(torch.cat(crops[first : first + together]))
+        for crops in _batches([images[:, row, column] for column, _ in columns]):
+            pixels = to_unit_range(torch.cat(crops))
             logits = network(resize(pixels, tuple(max(side, MIN_SIDE) for side in pixels.shape[-2:])))
             # As the authors do, go through the input's size on the way to any other.
             results += (logits if size == (height, width) else resize(logits, pixels.shape[-2:])).split(batch)
@@ -107,7 +127,7 @@ def _strip(bands: list[tuple[slice, list[Tensor]]], columns: list[slice], top: i
             continue
         for logits, column in zip(windows, columns, strict=True):
             size = rows.stop - rows.start, column.stop - column.start
-            part = _resized_rows(logits, size, start - rows.start, stop - rows.start)
+            part = resized_rows(logits, size, start - rows.start, stop - rows.start)
             total[..., start - top : stop - top, column] += part
             count[start - top : stop - top, column] += 1
     return total.div_(count)

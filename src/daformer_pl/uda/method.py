@@ -6,12 +6,13 @@ from typing import Literal, NamedTuple
 
 from pydantic import PositiveInt
 
+from daformer_pl.batch import Prediction
 from daformer_pl.labels import LabelSet
 from daformer_pl.options import Options, Share, Weight
 from daformer_pl.uda.augment import NO_AUGMENTATION, PHOTOMETRIC_DISTORTION, Augmentation
 from daformer_pl.uda.pseudo_labels import SelfTraining
 from daformer_pl.uda.teacher import Frozen
-from daformer_pl.uda.terms import FeatureDistanceTerm, Term, View, cross_entropy, dice, distillation
+from daformer_pl.uda.terms import FeatureDistanceTerm, Losses, Term, View, distillation, pixel_losses
 from daformer_pl.uda.views import Inputs, masked_view, mixed_view, source_view
 
 
@@ -46,6 +47,13 @@ class StudentPass(NamedTuple):
 
     view: Callable[[Inputs], View]
     terms: dict[str, Term]
+    weight: float = 1.0
+    dice: float = 0.0
+
+    def losses(self, name: str, prediction: Prediction, view: View) -> Losses:
+        entropy, dice = pixel_losses(prediction, view, bool(self.dice))
+        losses = {name: self.weight * entropy} | ({f"{name}_dice": self.dice * dice} if self.dice else {})
+        return losses | {name: term(prediction, view) for name, term in self.terms.items()}
 
 
 class Method(Options):
@@ -78,14 +86,11 @@ class Method(Options):
 
     def passes(self, labels: LabelSet, reference: Frozen | None, pool_ranks: bool) -> dict[str, StudentPass]:
         passes = {
-            "source": StudentPass(partial(source_view, augment=self.source_augmentation), {"source": cross_entropy})
+            "source": StudentPass(partial(source_view, augment=self.source_augmentation), {}, dice=self.dice.weight)
         }
         if self.self_training:
             view = partial(mixed_view, augment=self.augmentation, class_mix=self.class_mix)
-            passes["mixed"] = StudentPass(view, {"mixed": cross_entropy})
-        if self.dice.weight:
-            for name, each in passes.items():
-                each.terms[f"{name}_dice"] = partial(dice, weight=self.dice.weight)
+            passes["mixed"] = StudentPass(view, {}, dice=self.dice.weight)
         if reference and self.uses_feature_distance(labels):
             distance = self.feature_distance
             things = labels.ids(labels.things) if distance.classes == "things" else None
@@ -96,5 +101,5 @@ class Method(Options):
                 each.terms[f"{name}_distillation"] = partial(distillation, reference=reference, weight=weight)
         if self.self_training and (mic := self.masked_consistency).weight:
             view = partial(masked_view, augment=self.augmentation, block=mic.block, ratio=mic.ratio)
-            passes["masked"] = StudentPass(view, {"masked": partial(cross_entropy, weight=mic.weight)})
+            passes["masked"] = StudentPass(view, {}, mic.weight)
         return passes

@@ -3,7 +3,7 @@
 Running statistics are pooled over the ranks, so that one checkpoint resumes all of them exactly.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -15,6 +15,8 @@ from daformer_pl.tensors import resize
 from daformer_pl.uda.ranks import mean_over_ranks
 
 MEMORY = 0.99
+
+Strips = Iterable[tuple[slice, Tensor]]  # see `strips.Probabilities`
 
 
 class Policy(nn.Module):
@@ -30,7 +32,7 @@ class Policy(nn.Module):
     def adjust(self, logits: Tensor, features: Tensor) -> Tensor:
         return logits
 
-    def relabel(self, labels: Tensor, probabilities: Tensor, trusted: Tensor) -> Tensor:
+    def relabel(self, labels: Tensor, probabilities: Strips, trusted: Tensor) -> Tensor:
         return labels
 
     def weigh(self, labels: Tensor, confidence: Tensor, trusted: Tensor, share: Tensor) -> Tensor:
@@ -112,9 +114,12 @@ class Aligned(Policy):
             raise UserError("The policy 'aligned' needs the `source_shares` of a DomainDataModule. Pass one to `fit`.")
         self.source_shares.copy_(torch.tensor(source_shares))
 
-    def relabel(self, labels: Tensor, probabilities: Tensor, trusted: Tensor) -> Tensor:
-        counted = probabilities * trusted[:, None]
-        totals = mean_over_ranks(torch.stack([counted.sum((0, 2, 3)), (counted >= self.CERTAIN).sum((0, 2, 3))]))
+    def relabel(self, labels: Tensor, probabilities: Strips, trusted: Tensor) -> Tensor:
+        totals = self.expected.new_zeros(2, len(self.expected))
+        for rows, strip in probabilities:
+            counted = strip * trusted[:, None, rows]
+            totals += torch.stack([counted.sum((0, 2, 3)), (counted >= self.CERTAIN).sum((0, 2, 3))])
+        totals = mean_over_ranks(totals)
         expected, certain = totals / totals[0].sum().clamp(min=1)
         self.expected.lerp_(expected, 1 - MEMORY)
         self.certain.lerp_(certain, 1 - MEMORY)
@@ -122,7 +127,7 @@ class Aligned(Policy):
         commoner = self.certain > self.source_shares.clamp(min=self.NEGLIGIBLE)
         held = (self.source_shares < self.RARE / len(ratios)) & ~commoner
         factors = torch.where(held, ratios.square().clamp(self.LEAST, 1), 1)
-        return (probabilities * factors[:, None, None]).max(1).indices
+        return torch.cat([(strip * factors[:, None, None]).max(1).indices for _, strip in probabilities], dim=1)
 
 
 POLICIES = {

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from daformer_pl.batch import PADDING, TRUSTED, Crops
 from daformer_pl.options import Options, Share
-from daformer_pl.tensors import resize
 from daformer_pl.uda.policies import POLICIES
 from daformer_pl.uda.ranks import mean_over_ranks
+from daformer_pl.uda.strips import Probabilities
 from daformer_pl.uda.teacher import Teacher
 
 
@@ -52,8 +52,9 @@ class PseudoLabeller(nn.Module):
         if self.options.flip:
             logits = (logits + network(target.images.flip(-1)).flip(-1)) / 2
         logits = self.policy.adjust(logits, features)
-        probabilities = resize(logits.contiguous(), target.images.shape[-2:]).softmax(1)
-        confidence, labels = probabilities.max(1)
+        probabilities = Probabilities(logits, target.images.shape[-2:])
+        best = [strip.max(1) for _, strip in probabilities]
+        confidence, labels = (torch.cat(parts, dim=1) for parts in zip(*best, strict=True))
 
         real = target.regions != PADDING
         share = ((confidence >= self.options.threshold) & real).sum() / real.sum()

@@ -37,11 +37,14 @@ class Teacher(Frozen):
         super().train()
         for module in self.modules():
             if isinstance(module, _BatchNorm):
-                module.training, module.track_running_stats = True, False
+                # Its running statistics stand still, but must exist: CUDA's SyncBatchNorm needs them under autocast.
+                module.training, module.momentum = True, 0.0
         return self
 
     @torch.no_grad()
     def follow(self, student: nn.Module, step: int) -> None:
         """φ ← aφ + (1 − a)θ with a = min(1 − 1/(t + 1), α)."""
         share = max(1 / (step + 1), 1 - self.momentum)
-        torch._foreach_lerp_(list(self.network.parameters()), list(student.parameters()), share)
+        pairs = zip(self.network.parameters(), student.parameters(), strict=True)
+        moving = [pair for pair in pairs if pair[1].requires_grad or step == 0]
+        torch._foreach_lerp_([own for own, _ in moving], [new for _, new in moving], share)

@@ -1,6 +1,7 @@
 """Loss terms. Each maps one student pass to a scalar, its weight included."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
 import torch
@@ -9,9 +10,10 @@ from torch import Tensor
 
 from daformer_pl.batch import Prediction
 from daformer_pl.labels import IGNORE
-from daformer_pl.tensors import resize
+from daformer_pl.tensors import recomputed
 from daformer_pl.uda.mixing import LABEL_VALUES
 from daformer_pl.uda.ranks import mean_over_ranks
+from daformer_pl.uda.strips import enlarged, strips
 from daformer_pl.uda.teacher import Frozen
 
 
@@ -23,37 +25,50 @@ class View(NamedTuple):
     weights: Tensor | None = None
 
 
+Losses = dict[str, Tensor]
 Term = Callable[[Prediction, View], Tensor]
 
 
-def _heads(prediction: Prediction, view: View) -> Iterator[tuple[float, Tensor, Tensor, Tensor | float]]:
-    """Each head's weight, and its logits, labels and pixel weights at full size."""
-    for logits, weight, (rows, columns) in prediction.heads:
-        labels = view.labels[:, rows, columns]
-        weights = 1.0 if view.weights is None else view.weights[:, rows, columns]
-        yield weight, resize(logits.contiguous(), labels.shape[-2:]), labels, weights
+def _sums(logits: Tensor, labels: Tensor, weights: Tensor | None, rows: slice, with_dice: bool) -> tuple[Tensor, ...]:
+    """Over `rows`: the cross-entropy and, per class, the weight of the hits, of the guesses and of the truth."""
+    log_probabilities = enlarged(logits, labels.shape[-2:], rows).log_softmax(1)
+    labels, weight = labels[:, rows], 1.0 if weights is None else weights[:, rows]
+    entropy = (F.nll_loss(log_probabilities, labels, ignore_index=IGNORE, reduction="none") * weight).sum()
+    if not with_dice:
+        return (entropy,)
+    counted = ((labels != IGNORE) * weight)[:, None]
+    truth = labels[:, None] == torch.arange(logits.shape[1], device=labels.device)[:, None, None]
+    guess = log_probabilities.exp() * counted
+    return entropy, *(each.sum((0, 2, 3)) for each in (guess * truth, guess, counted * truth))
 
 
-def cross_entropy(prediction: Prediction, view: View, weight: float = 1.0) -> Tensor:
-    """Averaged over all pixels, the ignored ones counting as zero."""
-    total = view.images.new_zeros(())
-    for head_weight, logits, labels, weights in _heads(prediction, view):
-        losses = F.cross_entropy(logits, labels, ignore_index=IGNORE, reduction="none")
-        total = total + weight * head_weight * (losses * weights).mean()
-    return total
+def _dice(both: Tensor, guessed: Tensor, true: Tensor) -> Tensor:
+    losses = (1 - (2 * both + 1) / (guessed + true + 1)) * (true > 0)
+    return losses.sum() / (true > 0).sum().clamp(min=1)
 
 
-def dice(prediction: Prediction, view: View, weight: float) -> Tensor:
-    """One minus the soft Dice score of the weighted pixels, averaged over the classes in the batch's labels."""
-    total = view.images.new_zeros(())
-    for head_weight, logits, labels, weights in _heads(prediction, view):
-        counted = ((labels != IGNORE) * weights)[:, None]
-        truth = labels[:, None] == torch.arange(logits.shape[1], device=labels.device)[:, None, None]
-        guess = logits.softmax(1) * counted
-        both, guessed, true = (each.sum((0, 2, 3)) for each in (guess * truth, guess, counted * truth))
-        losses = (1 - (2 * both + 1) / (guessed + true + 1)) * (true > 0)
-        total = total + weight * head_weight * losses.sum() / (true > 0).sum().clamp(min=1)
-    return total
+def pixel_losses(prediction: Prediction, view: View, with_dice: bool = False) -> tuple[Tensor, Tensor]:
+    """The cross-entropy and, if wanted, the Dice loss, which share their work at the labels' size.
+
+    The former is averaged over all pixels, the ignored ones counting as zero. The latter is one minus the soft Dice
+    score of the weighted pixels, averaged over the classes in the batch's labels.
+    """
+    entropy = dice = view.images.new_zeros(())
+    for logits, head_weight, box in prediction.heads:
+        labels, weights = view.labels[:, *box], None if view.weights is None else view.weights[:, *box]
+        parts = [
+            partial(_sums, labels=labels, weights=weights, rows=rows, with_dice=with_dice)
+            for rows in strips(logits, labels.shape[-2:])
+        ]
+        sums = [part(logits) if len(parts) == 1 else recomputed(part, logits) for part in parts]
+        total, *per_class = (reduce(torch.add, kind) for kind in zip(*sums, strict=True))
+        entropy = entropy + head_weight * total / labels.numel()
+        dice = dice + head_weight * _dice(*per_class) if with_dice else dice
+    return entropy, dice
+
+
+def cross_entropy(prediction: Prediction, view: View) -> Tensor:
+    return pixel_losses(prediction, view)[0]
 
 
 def dominated_cells(labels: Tensor, size: Sequence[int], classes: Tensor, ratio: float) -> Tensor:

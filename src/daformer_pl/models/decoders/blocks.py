@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -115,6 +116,8 @@ def concatenate(levels: Sequence[Tensor]) -> Tensor:
     """Along the channels, at the size of the first."""
     size = levels[0].shape[-2:]
     # CUDA's autocast resizes in fp32, and one such level would double the size of the whole result.
-    return torch.cat(
-        [resize(maps, size).to(levels[0].dtype, memory_format=torch.channels_last) for maps in levels], dim=1
-    )
+    parts = [resize(maps, size).to(levels[0].dtype, memory_format=torch.channels_last) for maps in levels]
+    for part in parts:
+        if part.requires_grad and part.is_cpu:  # whose kernels are several times slower on a slice of the channels
+            part.register_hook(partial(Tensor.contiguous, memory_format=torch.channels_last))
+    return torch.cat(parts, dim=1)

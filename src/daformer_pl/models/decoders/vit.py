@@ -6,12 +6,13 @@ from timm.layers import LayerNorm2d
 from torch import Tensor, nn
 
 from daformer_pl.models.decoders.blocks import Classifier, Decoder, Layout, concatenate
+from daformer_pl.models.linear import Doubling
 from daformer_pl.tensors import resize
 
 
 def _doubling(channels: int) -> nn.Sequential:
     """Twice the size, half the channels."""
-    return nn.Sequential(nn.ConvTranspose2d(channels, channels // 2, 2, 2), LayerNorm2d(channels // 2), nn.GELU())
+    return nn.Sequential(Doubling(channels, channels // 2), LayerNorm2d(channels // 2), nn.GELU())
 
 
 class VFMDecoder(nn.Module):
@@ -40,8 +41,8 @@ class FineDecoder(nn.Module):
         super().__init__()
         width = layout.width
         self.enlarge = nn.Sequential(
-            _normalised(nn.ConvTranspose2d(sum(layout.channels), 2 * width, 2, 2)),
-            _normalised(nn.ConvTranspose2d(2 * width, width, 2, 2)),
+            _normalised(Doubling(sum(layout.channels), 2 * width)),
+            _normalised(Doubling(2 * width, width)),
         )
         self.stem = nn.Sequential(
             _normalised(nn.Conv2d(layout.bands, 16, 3, 2, 1)), _normalised(nn.Conv2d(16, 32, 3, 2, 1))

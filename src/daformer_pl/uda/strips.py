@@ -1,0 +1,34 @@
+"""Logits at the size of their labels, a strip of rows at a time, so that many classes take no more memory than few."""
+
+from collections.abc import Iterator, Sequence
+
+from torch import Tensor
+
+from daformer_pl.tensors import resize, resized_rows
+
+STRIP_VALUES = 1 << 24  # the paper's batch is one strip
+
+
+def strips(logits: Tensor, size: Sequence[int]) -> list[slice]:
+    rows = max(1, STRIP_VALUES // (len(logits) * logits.shape[1] * size[1]))
+    return [slice(top, min(top + rows, size[0])) for top in range(0, size[0], rows)]
+
+
+def enlarged(logits: Tensor, size: Sequence[int], rows: slice) -> Tensor:
+    if rows.stop - rows.start == size[0]:
+        return resize(logits.contiguous(), tuple(size))
+    return resized_rows(logits, (size[0], size[1]), rows.start, rows.stop)
+
+
+class Probabilities:
+    """Iterates, as often as needed, over the rows of each strip and their softmax."""
+
+    def __init__(self, logits: Tensor, size: Sequence[int]) -> None:
+        self.logits, self.size, self.strips = logits, size, strips(logits, size)
+        self.whole = [*self._computed()] if len(self.strips) == 1 else None
+
+    def _computed(self) -> Iterator[tuple[slice, Tensor]]:
+        return ((rows, enlarged(self.logits, self.size, rows).softmax(1)) for rows in self.strips)
+
+    def __iter__(self) -> Iterator[tuple[slice, Tensor]]:
+        return iter(self.whole or self._computed())
