@@ -12,6 +12,7 @@ overlap: null
 resize: null
 bands: null
 value_range: null
+pages: null
 batch_size: null
 device: auto
 precision: auto
@@ -25,6 +26,6 @@ hydra:
       input        an image, a video, a folder tree or a zip
       output       gets masks/ and overlays/; confidence=true adds confidence/
       flip, scales average over views, as in flip=true 'scales=[0.75,1,1.25]'
-      tile, overlap, resize, bands, value_range: null keeps those of training
+      tile, overlap, resize, bands, value_range, pages: null keeps those of training
 
       $CONFIG

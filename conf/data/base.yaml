@@ -3,7 +3,10 @@ root: data # holds the public data sets side by side
 classes: null # names in the order of their ids, or: cityscapes, synthia, camvid, loveda
 things: null # classes for the feature distance
 colours: null # {name: [r, g, b]}: reads colour masks, and colours the pictures
-values: null # {mask value, r-g-b or other: class name, id or ignore}
+values: null # {mask value, r-g-b, transparent or other: class name, id or ignore}
+threshold: null # for soft masks of two classes: values from this on are the second
+mask_orientation: null # upright or stored: how masks lie on images that have an EXIF rotation
+pages: null # images or bands: what the pages of a TIFF are, where the files leave it open
 bands: null # indices of the bands to use; null for all
 value_range: null # [black, white] of 16-bit and float images; null measures it
 
@@ -37,6 +40,9 @@ source: &set
   name: null
   match: null # a glob pattern for the images' relative paths
   values: null
+  threshold: null
+  mask_orientation: null
+  pages: null
   resize: null
   weight: null
 target:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 # Values of `regions`
-PADDING = 0
+PADDING = 0  # outside the image, or where it has no data
 MARGIN = 1  # real pixels whose pseudo-labels are not trusted
 TRUSTED = 2
 

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any, Self
+from functools import reduce
+from typing import Any, Literal, NamedTuple, Self
 
 import cv2
 import numpy as np
@@ -13,7 +14,30 @@ from daformer_pl.options import Options
 
 log = logging.getLogger(__name__)
 
+LEVELS_GRID = 32  # pixels a side, at least
+
 Size = tuple[int, int]  # height, width
+ValueRange = tuple[tuple[float, float], ...]  # black and white, per band or for all
+Pages = Literal["images", "bands"]
+
+
+class Domain(Options):
+    """Images on one scale. `least` and `most` bound their `levels`, by which one more is known as theirs."""
+
+    value_range: ValueRange
+    least: tuple[float, ...]
+    most: tuple[float, ...]
+
+    def distance(self, found: np.ndarray) -> float:
+        spans = np.tile(np.ptp(self.value_range, axis=1), 2)
+        return float((np.abs(found - found.clip(self.least, self.most)) / spans).sum())
+
+
+class Conformed(NamedTuple):
+    """`pixels` is H×W×bands, and spans uint8 or uint16. `real` is H×W, or None if every pixel is."""
+
+    pixels: np.ndarray
+    real: np.ndarray | None = None
 
 
 class Preprocessing(Options):
@@ -21,16 +45,26 @@ class Preprocessing(Options):
     bands: how many the network takes. Grey is repeated to 3.
     select: indices of the files' bands to use; None for all.
     value_range: the 16-bit or float values that become 0 and 1, per band or for all. 8-bit files use 0 and 255.
+    domains: where the sets were on unlike scales, the range of each. The first is the target's, and is `value_range`.
+    pages: what the pages of a TIFF are, if the file's own word is not to count.
     resize: long and short side that an image is scaled to fit before prediction.
     tile, overlap: larger images are predicted in overlapping windows.
+
+    An exported graph sees neither a file's type nor its tags, so for it:
+    no_data: the value that the target's files declare.
+    bytes_are_8_bit: an image of whole numbers from 0 to 255 comes from an 8-bit file.
     """
 
     bands: PositiveInt = 3
     select: tuple[NonNegativeInt, ...] | None = None
-    value_range: tuple[tuple[float, float], ...] | None = None
+    value_range: ValueRange | None = None
+    domains: tuple[Domain, ...] = ()
+    pages: Pages | None = None
     resize: tuple[PositiveInt, PositiveInt] | None = None
     tile: PositiveInt | None = None
     overlap: NonNegativeInt = 0
+    no_data: float | None = None
+    bytes_are_8_bit: bool = False
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -41,63 +75,123 @@ class Preprocessing(Options):
         return self
 
     def changed(self, value_range: Sequence[float] | None = None, **changes: Any) -> Self:
-        """With those of `changes` that are not None. One `value_range` serves all bands."""
+        """With those of `changes` that are not None. One `value_range` serves all bands and domains."""
         changes = {key: value for key, value in changes.items() if value is not None}
         if value_range:
-            changes["value_range"] = [value_range]
+            changes |= {"value_range": [value_range], "domains": ()}
         if "tile" in changes:
             changes.setdefault("overlap", changes["tile"] // 8)
         return self.parse(self.model_dump(exclude_unset=True) | changes)
 
     @property
     def range_text(self) -> str:
-        return ", ".join(f"{low:g} to {high:g}" for low, high in dict.fromkeys(self.value_range or [(0, 255)]))
+        ranges = [domain.value_range for domain in self.domains] or [self.value_range or ((0, 255),)]
+        return "; in other sets ".join(map(_range_text, ranges))
+
+    @property
+    def blank(self) -> np.ndarray:
+        """The colour, from 0 to 1, that a network sees where there is no data: ImageNet's mean."""
+        return np.resize([0.485, 0.456, 0.406], self.bands)
 
     def conform(self, image: np.ndarray, name: str) -> np.ndarray:
-        """An H×W×`bands` array that uses the whole range of uint8, or of uint16 if there is a `value_range`."""
-        image = select_bands(image, self.select, name)
-        if image.shape[2] != self.bands:
-            image = essential_bands(image)
-        if image.shape[2] != self.bands:
+        return self.conform_picture(image, None, name).pixels
+
+    def conform_picture(
+        self, image: np.ndarray, missing: np.ndarray | None, name: str, value_range: ValueRange | None = None
+    ) -> Conformed:
+        """In uint16 if there is a `value_range`. One that is given here is that of the image's domain."""
+        image = np.atleast_3d(image)
+        bands = used_bands(image, self.select, name, self.bands)
+        if len(bands) != self.bands:
             raise UserError(
-                f"{name} has {image.shape[2]} bands (counting transparency), but the model takes {self.bands}. "
+                f"{name} has {len(bands)} bands (counting transparency), but the model takes {self.bands}. "
                 "Choose bands with data.bands=[0,1,2] in training, or bands=[0,1,2] in prediction."
             )
-        if image.dtype == np.uint8:
-            return image if self.value_range is None else image.astype(np.uint16) * 257
+        image, missing = take_bands(image, bands), None if missing is None else take_bands(missing, bands)
+        if image.dtype != np.uint8:
+            pixels = self._scaled(image, missing, name, value_range)
+        else:
+            pixels = image if self.value_range is None else image.astype(np.uint16) * 257
+        if (real := real_pixels(missing)) is None:
+            return Conformed(pixels)
+        pixels = pixels.copy() if pixels is image else pixels
+        pixels[~real] = (self.blank * np.iinfo(pixels.dtype).max).round()
+        return Conformed(pixels, real)
+
+    def _scaled(
+        self, image: np.ndarray, missing: np.ndarray | None, name: str, value_range: ValueRange | None
+    ) -> np.ndarray:
         if self.value_range is None:
             raise UserError(
                 f"{name} holds {image.dtype} values, but the model knows only 8-bit images. Give the values of black "
                 "and white: data.value_range=[0,4095] in training, or value_range=[0,4095] in prediction."
             )
-        require_finite(image, name)
-        low, high = np.array(self.value_range, np.float32).T
+        image = finite(image, missing, name)
+        if value_range is None and self.domains:
+            found = levels(image, missing)
+            value_range = min(self.domains, key=lambda domain: domain.distance(found)).value_range
+        value_range = value_range or self.value_range
+        low, high = np.array(value_range, np.float32).T
         scaled = np.subtract(image, low, dtype=np.float32)
         scaled *= 65535 / (high - low)
+        if missing is not None:
+            np.putmask(scaled, missing, 0)
         if np.mean(np.abs(scaled[::16, ::16] - 32768) > 36000) > 0.5:
-            log.warning("Most of %s lies outside the value range (%s), and is clipped.", name, self.range_text)
+            log.warning("Most of %s lies outside the value range (%s), and is clipped.", name, _range_text(value_range))
         return scaled.clip(0, 65535, out=scaled).round(out=scaled).astype(np.uint16)
 
 
-def require_finite(image: np.ndarray, name: str) -> None:
-    if image.dtype.kind == "f" and not np.isfinite(image).all():
-        raise UserError(f"{name} holds NaN or infinite values. Replace them with a number, such as the minimum.")
+def _range_text(value_range: ValueRange) -> str:
+    return ", ".join(f"{low:g} to {high:g}" for low, high in dict.fromkeys(value_range))
 
 
-def select_bands(image: np.ndarray, select: tuple[int, ...] | None, name: str) -> np.ndarray:
-    image = np.atleast_3d(image)
-    if select and image.shape[2] == 1:
-        image = essential_bands(image)
-    if select and max(select) >= image.shape[2]:
-        raise UserError(f"{name} has {image.shape[2]} bands, so band {max(select)} (from 0) cannot be selected.")
-    return image[..., list(select)] if select else image
+def finite(image: np.ndarray, missing: np.ndarray | None, name: str) -> np.ndarray:
+    """With zeros for the missing values."""
+    if image.dtype.kind != "f":
+        return image
+    image = image if missing is None else np.where(missing, 0, image)
+    if not np.isfinite(image).all():
+        raise UserError(f"{name} holds NaN or infinite values. Declare NaN as its 'no data' value, or write -9999.")
+    return image
 
 
-def essential_bands(image: np.ndarray) -> np.ndarray:
-    """Drop a wholly opaque alpha band, which holds nothing, and repeat grey to RGB."""
-    if image.shape[2] in (2, 4) and image.dtype.kind == "u" and image[..., -1].min() == np.iinfo(image.dtype).max:
-        image = image[..., :-1]
-    return image.repeat(3, axis=2) if image.shape[2] == 1 else image
+def real_pixels(missing: np.ndarray | None) -> np.ndarray | None:
+    """Those with a value in some band, or None if all have one."""
+    if missing is None:
+        return None
+    empty = reduce(np.logical_and, np.moveaxis(missing, 2, 0))  # several times faster than `all` over a short axis
+    return ~empty if empty.any() else None
+
+
+def levels(image: np.ndarray, missing: np.ndarray | None) -> np.ndarray:
+    """The bands' means, then their standard deviations, over a grid of pixels."""
+    grid = tuple(slice(None, None, max(1, side // LEVELS_GRID)) for side in image.shape[:2])
+    values = image[grid].reshape(-1, image.shape[2]).T.astype(np.float64, order="C")
+    weights = np.ones_like(values) if missing is None else ~missing[grid].reshape(-1, image.shape[2]).T
+    counts = np.maximum(weights.sum(1), 1)
+    means = (values * weights).sum(1) / counts
+    return np.concatenate([means, np.sqrt(((values - means[:, None]) ** 2 * weights).sum(1) / counts)])
+
+
+def used_bands(image: np.ndarray, select: Sequence[int] | None, name: str, wanted: int | None = None) -> list[int]:
+    """Those selected. Unless just so many are `wanted`, a wholly opaque alpha band goes and grey is repeated to RGB."""
+    bands = list(range(image.shape[2]))
+    if select:
+        bands *= 3 if len(bands) == 1 else 1
+        if max(select) >= len(bands):
+            raise UserError(f"{name} has {len(bands)} bands, so band {max(select)} (from 0) cannot be selected.")
+        bands = [bands[index] for index in select]
+    if len(bands) == wanted:
+        return bands
+    if len(bands) in (2, 4) and image.dtype.kind == "u" and image[..., bands[-1]].min() == np.iinfo(image.dtype).max:
+        bands.pop()
+    return bands * 3 if len(bands) == 1 else bands
+
+
+def take_bands(image: np.ndarray, bands: list[int]) -> np.ndarray:
+    if bands == list(range(image.shape[2])):
+        return image
+    return image.repeat(len(bands), axis=2) if image.shape[2] == 1 else image[..., bands]
 
 
 def fitted_size(size: Size, box: tuple[int, int] | None) -> Size:

@@ -18,7 +18,7 @@ from daformer_pl import Predictor
 from daformer_pl.data.decoding import read_image
 from daformer_pl.data.storage import File
 from daformer_pl.inference.checkpoint import load_model
-from daformer_pl.inference.onnx_export import Deployed
+from daformer_pl.inference.deployed import Deployed
 
 
 def suggested(text):

@@ -14,7 +14,7 @@ from helpers import LABELS, save, scene
 from PIL import Image, ImageOps
 
 from daformer_pl import ImageSet, LabelSet, UserError
-from daformer_pl.data.decoding import plain_image_size, read_image
+from daformer_pl.data.decoding import plain_header, read_image
 from daformer_pl.data.masks import MaskReader
 from daformer_pl.data.pairing import find_pairs
 from daformer_pl.data.storage import File
@@ -94,7 +94,7 @@ def test_exif_rotation_is_applied_as_viewers_do(orientation):
     file = saved("photo.JPG", IMAGE, exif=exif)
     expected = np.array(ImageOps.exif_transpose(Image.open(file.path)))
     assert np.array_equal(read_image(file), expected)
-    assert plain_image_size(file) == expected.shape[:2]
+    assert plain_header(file) == (*expected.shape[:2], orientation)
 
 
 def test_deep_and_many_banded_files_keep_everything():
@@ -106,11 +106,6 @@ def test_deep_and_many_banded_files_keep_everything():
     five = np.dstack([deep, deep[..., :2]])
     assert np.array_equal(read_image(saved("a.tif", five, planarconfig="contig", compression="lzw")), five)
     assert np.array_equal(read_image(saved("b.tif", five.transpose(2, 0, 1))), five)
-
-
-def test_no_data_values_do_not_stretch_the_range():
-    heights = np.array([[-9999, 5], [6, 7]], np.float32)
-    assert read_image(saved("a.tif", heights, extratags=[(42113, "s", 0, "-9999", True)])).tolist() == [[5, 5], [6, 7]]
 
 
 def test_only_an_empty_alpha_band_is_dropped():

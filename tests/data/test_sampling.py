@@ -92,7 +92,7 @@ def test_statistics_are_cached_elsewhere_and_notice_changes(folders, monkeypatch
     before, first = sorted(folders.rglob("*")), tiny_data(folders).survey.class_pixels
     assert sorted(folders.rglob("*")) == before
     with monkeypatch.context() as patch:
-        patch.setattr(inventory, "plain_image_size", None)  # a second scan would fail
+        patch.setattr(inventory.Inspector, "__call__", None)  # a second scan would fail
         assert np.array_equal(tiny_data(folders).survey.class_pixels, first)
 
     assert tiny_data(folders).streams()[0].readers[0].mask(0).min() == 0

@@ -1,9 +1,9 @@
 """The `data` part of the config, and the data module that it describes."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from daformer_pl.data.description import ImageSet
 from daformer_pl.data.public import PUBLIC_SETS
@@ -13,9 +13,11 @@ from daformer_pl.labels import LABEL_SETS, Colour, LabelSet
 from daformer_pl.lightning.datamodule import DomainDataModule
 from daformer_pl.models.segmentor import MIN_SIDE
 from daformer_pl.options import Options, Share, Weight
-from daformer_pl.preprocessing import Preprocessing
+from daformer_pl.preprocessing import Pages, Preprocessing
 
 ROLES = ("source", "target", "labelled_target", "val")
+SET_KEYS = [key for key in ImageSet.model_fields if key not in ("root", "scale", "settled")]
+FOLDER_DEFAULTS = ("threshold", "mask_orientation", "pages")
 Side = Annotated[int, Field(ge=MIN_SIDE)]
 
 
@@ -27,6 +29,9 @@ class DataSettings(Options):
     things: tuple[str, ...] | None
     colours: dict[str, Colour] | None
     values: dict[int | str, int | str] | None
+    threshold: PositiveFloat | None = None
+    mask_orientation: Literal["upright", "stored"] | None = None
+    pages: Pages | None = None
     bands: tuple[NonNegativeInt, ...] | None
     value_range: tuple[float, float] | None
     resize: tuple[PositiveInt, PositiveInt] | None
@@ -45,6 +50,15 @@ class DataSettings(Options):
     target: dict[str, Any]
     labelled_target: dict[str, Any]
     val: dict[str, Any]
+
+    @field_validator(*ROLES)
+    @classmethod
+    def _only_known_keys(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        for key in keys:
+            if key not in SET_KEYS:
+                hint = " Put a space after each colon." if ":" in key else ""
+                raise UserError(f"there is no setting {key!r}. A set takes: {', '.join(SET_KEYS)}.{hint}")
+        return keys
 
     def labels(self) -> LabelSet:
         if self.classes is None:
@@ -80,6 +94,7 @@ class DataSettings(Options):
             replaced = PUBLIC_SETS.get(fields.pop("dataset", ""))
             fields.pop("split", None)
             fields.setdefault("resize", self.resize or (replaced and replaced.resize))
+            fields = {key: getattr(self, key) for key in FOLDER_DEFAULTS} | fields
             table = {"-".join(map(str, colour)): name for name, colour in (self.colours or {}).items()}
             if len(table) < len(self.colours or {}):
                 raise UserError("data.colours gives two classes the same colour. Make them differ.")
@@ -97,15 +112,20 @@ class DataSettings(Options):
     def datamodule(
         self, seed: int, adapt: bool, train_on: str, preprocessing: Preprocessing | None = None
     ) -> DomainDataModule:
+        """`preprocessing` is that of the run which is resumed."""
+
+        def sets(role: str) -> list[ImageSet]:
+            return [each.model_copy(update={"settled": preprocessing is not None}) for each in self.sets(role)]
+
         rcs = dict(self.rcs)
         sampling = RareClassSampling.parse(rcs, "data.rcs") if rcs.pop("enabled") and adapt else None
-        if not (labelled := self.sets(train_on)):
+        if not (labelled := sets(train_on)):
             raise UserError(f"Pass data.{train_on}.images=DIR and data.{train_on}.masks=DIR.")
         return DomainDataModule(
             self.labels(),
-            labelled + self.sets("labelled_target"),
-            self.sets("target"),
-            self.sets("val"),
+            labelled + sets("labelled_target"),
+            sets("target"),
+            sets("val"),
             crop=self.crop,
             batch_size=self.batch_size,
             rcs=sampling,

@@ -12,6 +12,7 @@ from daformer_pl.inference.onnx_export import export_onnx
 from daformer_pl.inference.predictor import Predictor
 from daformer_pl.inference.writing import PredictionWriter
 from daformer_pl.options import Options, UserPath
+from daformer_pl.preprocessing import Pages
 from daformer_pl.runtime import tune_allocator
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ class PredictSettings(Options):
     resize: tuple[PositiveInt, PositiveInt] | None
     bands: tuple[NonNegativeInt, ...] | None
     value_range: tuple[float, float] | None
+    pages: Pages | None
     batch_size: PositiveInt | None
     device: str
     precision: str
@@ -39,13 +41,14 @@ class ExportSettings(Options):
     checkpoint: UserPath
     output: UserPath
     size: tuple[PositiveInt, PositiveInt] | None
+    resize: bool
 
 
 def predict(config: dict[str, Any]) -> None:
     settings = PredictSettings.parse(config)
     tune_allocator()
     options = settings.model_dump(
-        include={"device", "precision", "flip", "scales", "tile", "overlap", "resize", "value_range"}
+        include={"device", "precision", "flip", "scales", "tile", "overlap", "resize", "value_range", "pages"}
     )
     predictor = Predictor.load(settings.checkpoint, select=settings.bands, **options)
     writer = PredictionWriter(predictor, settings.output, settings.overlays, settings.confidence, settings.batch_size)
@@ -66,7 +69,8 @@ def export(config: dict[str, Any]) -> None:
     if output.suffix == ".onnx":
         log.info("Exporting, which takes from seconds to minutes, by the encoder's depth.")
         log.info(
-            "onnxruntime agrees with PyTorch to a relative error of %.1e.", export_onnx(model, output, settings.size)
+            "onnxruntime agrees with PyTorch to a relative error of %.1e.",
+            export_onnx(model, output, settings.size, settings.resize),
         )
     else:
         save_slim(model, output)

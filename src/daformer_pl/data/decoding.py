@@ -4,151 +4,128 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any, NamedTuple
+from typing import IO
 
 import imagecodecs
 import numpy as np
-import tifffile
 from PIL import ExifTags, Image
 
+from daformer_pl.data.picture import picture_of
+from daformer_pl.data.raster import MAX_PIXELS, QUARTER_TURNS, TIFF_STARTS, Raster, grey_palette, too_large, upright
 from daformer_pl.data.storage import File
+from daformer_pl.data.tiff import TiffImages
 from daformer_pl.errors import UserError, first_line
 
-MAX_PIXELS = 150_000_000
-MAX_BANDS = 64
 TIFF_SUFFIXES = (".tif", ".tiff")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".gif", ".pgm", ".jp2", *TIFF_SUFFIXES)
 
 _ENDINGS = {"PNG": b"IEND\xaeB`\x82", "JPEG": b"\xff\xd9"}
-_GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)
-_NO_DATA_TAG = 42113
 
 # MAX_PIXELS, which is above the size that Pillow warns of, takes the warning's place.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-
-
-class Raster(NamedTuple):
-    """`pixels` is H×W or H×W×C, turned upright. With a `palette` (N×3) they are indices into it."""
-
-    pixels: np.ndarray
-    palette: np.ndarray | None = None
-    no_data: float | None = None
-    georeference: tuple[Any, ...] = ()
 
 
 def is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def is_tiff(file: File) -> bool:
-    return str(file).lower().endswith(TIFF_SUFFIXES)
-
-
 @contextmanager
-def _opened(file: File) -> Iterator[IO[bytes]]:
+def opened(file: File) -> Iterator[IO[bytes]]:
+    """Whatever goes wrong while it is read becomes an error that names the file."""
     try:
         with file.open() as stream:
             yield stream
     except UserError:
         raise
     except Image.DecompressionBombError as error:
-        raise _too_large(file) from error
+        raise too_large(file) from error
     except Exception as error:  # each codec has its own errors
         cause = "not an image" if isinstance(error, Image.UnidentifiedImageError) else first_line(error)
         raise UserError(f"{file} cannot be read ({cause}). Replace or remove it.") from error
 
 
-def _too_large(file: File) -> UserError:
-    return UserError(f"{file} has more than {MAX_PIXELS // 10**6} megapixels, the limit. Cut it into tiles.")
-
-
-def _open_with_pillow(file: File, stream: IO[bytes]) -> tuple[Image.Image, int]:
-    """The image, not yet decoded, and its EXIF orientation."""
+def _open_with_pillow(file: File, stream: IO[bytes]) -> Image.Image:
     image = Image.open(stream)
     if image.width * image.height > MAX_PIXELS:
-        raise _too_large(file)
-    return image, image.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in image.info else 1
+        raise too_large(file)
+    return image
 
 
-def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
-    pixels = pixels[::-1] if orientation in (3, 4, 7, 8) else pixels
-    pixels = pixels[:, ::-1] if orientation in (2, 3, 6, 7) else pixels
-    return np.ascontiguousarray(pixels)
+def _orientation(image: Image.Image) -> int:
+    return image.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in image.info else 1
 
 
-def _is_deep_png(head: bytes) -> bool:
-    """Pillow cuts these to 8 bits if they have several bands."""
-    return head.startswith(b"\x89PNG") and head[24] == 16
+def _png_bits(head: bytes) -> int:
+    return head[24] if head.startswith(b"\x89PNG") else 8
 
 
-def _read_tiff(file: File, stream: IO[bytes]) -> Raster:
-    with tifffile.TiffFile(stream, name="image.tif") as tiff:
-        series = tiff.series[0]
-        page: Any = series.keyframe
-        if page.imagewidth * page.imagelength > MAX_PIXELS:
-            raise _too_large(file)
-        if series.ndim > 3 or series.size > MAX_BANDS * page.imagewidth * page.imagelength:
-            raise UserError(f"{file} is a stack of shape {series.shape}. Save 2D images of up to {MAX_BANDS} bands.")
-        pixels = series.asarray()
-        pixels = np.moveaxis(pixels, 0, -1) if series.ndim == 3 and series.axes.endswith("YX") else pixels
-        if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and pixels.dtype == np.uint8:
-            pixels = ~pixels
-        indexed = page.photometric == tifffile.PHOTOMETRIC.PALETTE
-        no_data = page.tags.valueof(_NO_DATA_TAG)
-        return Raster(
-            _upright(pixels, page.tags.valueof("Orientation", 1)),
-            (page.colormap.T >> 8).astype(np.uint8) if indexed else None,
-            None if no_data is None else float(no_data),
-            tuple(tag.astuple() for tag in page.tags if tag.code in _GEO_TAGS),
-        )
+def pillow_raster(image: Image.Image) -> Raster:
+    orientation, lossy = _orientation(image), image.format in ("JPEG", "MPO")
+    if image.mode in ("CMYK", "YCbCr", "LAB", "HSV", "RGBX", "PA"):
+        image = image.convert("RGBA" if image.mode == "PA" else "RGB")
+    pixels, palette, clear = upright(np.array(image), orientation), None, image.info.get("transparency")
+    if image.mode == "1":
+        pixels, palette = pixels.astype(np.uint8), grey_palette(1)
+    elif image.mode == "P":
+        palette = np.array(image.getpalette("RGBA"), np.uint8).reshape(-1, 4)
+        if clear is not None:
+            opacity = np.frombuffer(clear if isinstance(clear, bytes) else b"\xff" * clear + b"\0", np.uint8)
+            palette[: len(opacity), 3] = opacity[: len(palette)]
+    return Raster(pixels, palette, alpha=image.mode in ("LA", "RGBA"), lossy=lossy, orientation=orientation)
 
 
-def read_raster(file: File) -> Raster:
-    with _opened(file) as stream:
-        if is_tiff(file):
-            return _read_tiff(file, stream)
-        content = stream.read()
-        image, orientation = _open_with_pillow(file, io.BytesIO(content))
-        if _is_deep_png(content):
-            return Raster(_upright(imagecodecs.png_decode(content), orientation))
-        if image.format == "JPEG2000":
-            return Raster(imagecodecs.jpeg2k_decode(content))
-        if image.mode in ("CMYK", "YCbCr", "PA"):
-            image = image.convert("RGB")
-        palette = np.array(image.getpalette("RGB"), np.uint8).reshape(-1, 3) if image.mode == "P" else None
-        return Raster(_upright(np.array(image), orientation), palette)
+def _decoded(file: File, content: bytes) -> Raster:
+    image, bits = _open_with_pillow(file, io.BytesIO(content)), _png_bits(content)
+    if bits == 16 or image.format == "JPEG2000":  # Pillow cuts these to 8 bits if they have several bands
+        pixels = imagecodecs.png_decode(content) if bits == 16 else imagecodecs.jpeg2k_decode(content)
+        orientation = _orientation(image)
+        return Raster(upright(pixels, orientation), alpha=pixels.shape[2:] in ((2,), (4,)), orientation=orientation)
+    raster = pillow_raster(image)
+    if bits < 8 and image.mode == "L":  # Pillow has stretched the values, which a mask needs as they are
+        return raster._replace(pixels=raster.pixels >> (8 - bits), palette=grey_palette(bits))
+    return raster
 
 
-def image_pixels(raster: Raster) -> np.ndarray:
-    """The raster as a picture: colours for palette indices, and its darkest value where it declares "no data"."""
-    pixels, palette, no_data, _ = raster
-    if palette is not None:
-        return palette.take(pixels, axis=0, mode="clip")
-    if pixels.dtype == bool:
-        return pixels.astype(np.uint8) * 255
-    if no_data is not None and pixels.dtype != np.uint8:
-        missing = np.isnan(pixels) if np.isnan(no_data) else pixels == no_data
-        return np.where(missing, 0 if missing.all() else pixels[~missing].min(), pixels)
-    return pixels
+def _is_tiff(stream: IO[bytes]) -> bool:
+    head = stream.read(4)
+    stream.seek(0)
+    return head in TIFF_STARTS
+
+
+def read_raster(file: File, page: int | None = None) -> Raster:
+    """One `page` of a stack, or the whole file as one image."""
+    with opened(file) as stream:
+        return TiffImages(file, stream).read(page) if _is_tiff(stream) else _decoded(file, stream.read())
+
+
+def read_pages(file: File) -> Iterator[Raster]:
+    """The file as a stack; most hold one image."""
+    with opened(file) as stream:
+        if _is_tiff(stream):
+            images = TiffImages(file, stream)
+            yield from map(images.read, range(images.count))
+        else:
+            yield _decoded(file, stream.read())
 
 
 def read_image(file: File) -> np.ndarray:
-    return image_pixels(read_raster(file))
+    """The values that a viewer shows."""
+    return picture_of(read_raster(file)).pixels
 
 
-def plain_image_size(file: File) -> tuple[int, int] | None:
-    """Height and width of an 8-bit grey or RGB file that ends as it should, without decoding it; None for others."""
-    if is_tiff(file):
+def plain_header(file: File) -> tuple[int, int, int] | None:
+    """Upright height, width and the orientation of an 8-bit grey or RGB file that ends as it should; else None."""
+    if str(file).lower().endswith(TIFF_SUFFIXES):
         return None
-    with _opened(file) as stream:
+    with opened(file) as stream:
         head = stream.read(32)
-        image, orientation = _open_with_pillow(file, stream)
-        ending = _ENDINGS.get(image.format or "")
-        if ending is None or image.mode not in ("L", "RGB") or _is_deep_png(head):
+        image = _open_with_pillow(file, stream)
+        ending, orientation = _ENDINGS.get(image.format or ""), _orientation(image)
+        if ending is None or image.mode not in ("L", "RGB") or _png_bits(head) == 16:
             return None
         if not file.member:  # to seek in an archive's member is to unpack it
             stream.seek(-len(ending), io.SEEK_END)
             if stream.read() != ending:
                 return None
-        return (image.width, image.height) if orientation in (5, 6, 7, 8) else (image.height, image.width)
+        height, width = image.size if orientation in QUARTER_TURNS else image.size[::-1]
+        return height, width, orientation

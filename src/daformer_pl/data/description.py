@@ -1,7 +1,7 @@
 """Where a set of images is, and how to read it."""
 
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -10,13 +10,17 @@ from daformer_pl.data.public import PUBLIC_SETS, PublicSet
 from daformer_pl.errors import UserError, unknown_choice
 from daformer_pl.labels import LabelSet
 from daformer_pl.options import Options, UserPath
+from daformer_pl.preprocessing import Pages
 
 
 class ImageSet(Options):
     """Either `images` (and `masks`) name folders, or `dataset` and `split` name a public set that lies in `root`.
 
     match: use only the images whose relative path fits this glob pattern.
-    values: see `MaskReader`.
+    values, threshold: see `MaskReader`.
+    pages: whether the pages of a TIFF are so many images or the bands of one, where the files leave it open.
+    mask_orientation: how a mask without an EXIF tag lies on an image that has one.
+    settled: a run has begun on these files, so those with two readings keep that of their stored values.
     resize: long and short side to scale to; a public set has its own. `scale` multiplies it.
     weight: its share of the draws among several sets. Those without one share a weight of 1 by their sizes.
     margins: top, bottom, left and right pixels of the resized image whose pseudo-labels are not trusted.
@@ -30,6 +34,10 @@ class ImageSet(Options):
     name: str | None = None
     match: str | None = None
     values: dict[int | str, int | str] | None = None
+    threshold: PositiveFloat | None = None
+    pages: Pages | None = None
+    mask_orientation: Literal["upright", "stored"] | None = None
+    settled: bool = False
     resize: tuple[PositiveInt, PositiveInt] | None = None
     scale: PositiveFloat = 1.0
     weight: PositiveFloat | None = None
@@ -61,4 +69,4 @@ class ImageSet(Options):
     def mask_reader(self, labels: LabelSet) -> MaskReader:
         if self.public:
             return MaskReader(labels, self.values or self.public.values, self.public.first_band)
-        return MaskReader(labels, self.values)
+        return MaskReader(labels, self.values, threshold=self.threshold)

@@ -1,23 +1,38 @@
-"""From the values or colours in a mask file to class ids."""
+"""From a mask file to class ids, however it encodes them."""
 
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from daformer_pl.data.decoding import read_raster
+from daformer_pl.data.mask_values import IGNORED, OTHER, WHITE, Values, ValueTable, colour_name, packed, some
+from daformer_pl.data.raster import Raster
 from daformer_pl.data.storage import File
 from daformer_pl.errors import UserError
 from daformer_pl.files import digest
 from daformer_pl.labels import IGNORE, LabelSet
 
-Values = Mapping[int | str, int | str]
+__all__ = ["IGNORED", "OTHER", "Mask", "MaskReader", "Values", "histogram"]
 
-OTHER = "other"
-IGNORED = "ignore"
-_GREY = 0x010101  # times a grey value gives its packed colour
+NOISE = 16  # how far JPEG moves a flat area's value
+_AREA = np.ones((5, 5), np.uint8)  # wider than a soft edge
+
+
+class Mask(NamedTuple):
+    """`ids` is H×W uint8.
+
+    legend: of a palette file that is read by index, the index and class of each colour that it shows.
+    foreground: of a two-class file that is read without settings, the value that was taken for class 1.
+    doubt: the file has two readings, which this names. `ids` is that of its stored values.
+    """
+
+    ids: np.ndarray
+    legend: dict[str, list[int]] | None = None
+    foreground: int | None = None
+    doubt: str | None = None
 
 
 def histogram(mask: np.ndarray) -> np.ndarray:
@@ -27,135 +42,236 @@ def histogram(mask: np.ndarray) -> np.ndarray:
     return sum((part.ravel().astype(np.int64) for part in parts), np.zeros(256, np.int64))
 
 
-def _packed(colours: np.ndarray) -> np.ndarray:
-    packed = colours[..., 0].astype(np.int32)
-    for band in (1, 2):
-        packed <<= 8
-        packed |= colours[..., band]
-    return packed
-
-
-def _colour_name(packed: int) -> str:
-    return f"{packed >> 16}-{packed >> 8 & 255}-{packed & 255}"
-
-
 class MaskReader:
-    """`values` maps a file's values (7), colours ("128-64-128") or all "other" ones to a class's name, id, or "ignore".
+    """See `ValueTable` for `values`. With `first_band`, they are in the first of several bands.
 
-    Without numeric entries, a value is the class id itself and 255 is ignored.
-    With `first_band`, the values are in the first of several bands.
+    With two classes, values from `threshold` on are the second.
     """
 
-    def __init__(self, labels: LabelSet, values: Values | None, first_band: bool = False) -> None:
-        self.labels, self.first_band = labels, first_band
-        self.by_value: dict[int, int] = {}
-        self.by_colour: dict[int, int] = {}
-        self.other: int | None = None
-        for key, target in (values or {}).items():
-            if key == OTHER:
-                self.other = self._class_id(target)
-            elif re.fullmatch(r"-?\d+", str(key)):
-                self.by_value[int(key)] = self._class_id(target)
-            elif re.fullmatch(r"\d+-\d+-\d+", str(key)):
-                self.by_colour[int(_packed(np.array(str(key).split("-"), int)))] = self._class_id(target)
-            else:
-                raise UserError(f"data.values: {key!r} is not a number, a colour such as 128-64-128, or '{OTHER}'.")
-        self.has_values = bool(self.by_value)
-        self.has_table = bool(self.by_colour) and not self.has_values
-        if not self.has_values:
-            self.by_value = {index: index for index in range(len(labels))}
-        # With two classes, 255 is as likely to be the foreground, so the user must say.
-        if len(labels) > 2 and self.other is None:
-            self.by_value.setdefault(IGNORE, IGNORE)
-        self.identity = digest(sorted(self.by_value.items()), sorted(self.by_colour.items()), self.other, first_band)
-
-    def _class_id(self, target: int | str) -> int:
-        if isinstance(target, str):
-            return IGNORE if target == IGNORED and target not in self.labels.names else self.labels.ids([target])[0]
-        if not (0 <= target < len(self.labels) or target == IGNORE):
-            raise UserError(f"data.values: there is no class {target}; the ids are 0 to {len(self.labels) - 1}.")
-        return target
+    def __init__(
+        self, labels: LabelSet, values: Values | None, first_band: bool = False, threshold: float | None = None
+    ) -> None:
+        if threshold is not None and len(labels) != 2:
+            raise UserError(f"data.threshold parts two classes, but there are {len(labels)}. Use data.values.")
+        self.labels, self.first_band, self.threshold = labels, first_band, threshold
+        self.table = ValueTable(labels, values)
+        self.black_and_white = self.table.of_black_and_white
+        self.identity = digest(self.table.identity, bool(self.table.given), len(labels), first_band, threshold)
 
     def __call__(self, file: File) -> np.ndarray:
         """H×W uint8 class ids."""
-        return self.read(file)[0]
+        mask = self.read(read_raster(file), file)
+        if mask.doubt:
+            raise UserError(mask.doubt)
+        return mask.ids
 
-    def read(self, file: File) -> tuple[np.ndarray, dict[str, int]]:
-        """The ids and, for a palette file that is read by index, the index of each colour that it shows."""
-        pixels, palette, *_ = read_raster(file)
-        if pixels.ndim == 3:
-            coloured = pixels.shape[2] >= 3 and not self.first_band
-            if not coloured or (not self.has_table and (pixels[..., 1:3] == pixels[..., :1]).all()):
-                pixels = pixels[..., 0]
-            elif pixels.dtype == np.uint8:
-                return _mapped(_packed(pixels), partial(self._from_colours, file=file)), {}
-            else:
-                raise UserError(f"{file} has {pixels.shape[2]} bands of {pixels.dtype}. Save one band of class ids.")
-        if pixels.dtype.kind == "f" and not (np.isfinite(pixels) & (pixels == pixels.round())).all():
-            raise UserError(f"{file} holds fractions or NaN, so it is not a mask. Save whole numbers.")
-        if pixels.dtype != np.uint8:
-            return _mapped(pixels, partial(self._from_values, file=file)), {}
-
-        values = np.flatnonzero(histogram(pixels)).tolist()
-        table, legend = np.zeros(256, np.uint8), {}
-        if palette is None:
-            table[values] = self._from_values(values, file)
-        elif self.has_table:
-            table[values] = self._from_colours(_packed(palette).take(values, mode="clip").tolist(), file)
+    def read(self, raster: Raster, file: File) -> Mask:
+        empty, doubt = self._empty(raster, file)
+        if empty is None:
+            mask = self._read(raster, file)
+        elif empty.all():
+            mask = Mask(np.full(empty.shape, IGNORE, np.uint8))
         else:
-            table[values] = self._from_values(values, file)
-            colours = _packed(palette).tolist()
-            unique = [value for value in values if value < len(colours) and colours.count(colours[value]) == 1]
-            legend = {_colour_name(colours[value]): value for value in unique}
-        return cv2.LUT(pixels, table), legend
+            mask = self._read(raster._replace(pixels=_painted_over(raster.pixels, empty)), file)
+            mask.ids[empty] = IGNORE
+        return mask._replace(doubt=doubt) if doubt else mask
 
-    def _from_colours(self, colours: list[int], file: File) -> np.ndarray:
-        ids = [self.by_colour.get(colour, self.other) for colour in colours]
-        if None in ids:
-            unknown = [_colour_name(colour) for colour, found in zip(colours, ids, strict=True) if found is None]
-            raise UserError(
-                f"{file} has the unknown colour {_some(unknown)}. Give the classes' colours as "
-                f"'data.colours={{NAME:[R,G,B],…}}', and map any others with 'data.values={{{unknown[0]}:ignore}}'."
-                + _lossy_hint(unknown)
-            )
-        return np.array(ids, np.uint8)
-
-    def _from_values(self, values: list[int], file: File) -> np.ndarray:
-        ids = [self.by_value.get(value, self.other) for value in values]
-        if self.has_table and min(values) >= 0 and max(values) <= IGNORE:
-            greys = [value * _GREY for value in values]
-            if any(value >= len(self.labels) and value * _GREY in self.by_colour for value in values):
-                return self._from_colours(greys, file)
-            if all(grey in self.by_colour for grey in greys) and ids != [self.by_colour[grey] for grey in greys]:
-                raise UserError(
-                    f"{file} is grey, and its values {_some(values)} are both class ids and colours of other classes. "
-                    "Save it as RGB, or say which with 'data.values={0:NAME,1:NAME,…}'."
-                )
-        if None in ids:
-            unknown = [value for value, found in zip(values, ids, strict=True) if found is None]
-            raise UserError(f"{file} has the unknown value {_some(unknown)}. {self._remedy(unknown)}")
-        return np.array(ids, np.uint8)
-
-    def _remedy(self, unknown: list[int]) -> str:
-        count = len(self.labels)
-        if self.has_values:
-            return f"Add it to data.values, as {unknown[0]}:NAME or {unknown[0]}:ignore.{_lossy_hint(unknown)}"
-        if count == 2 and unknown == [IGNORE]:
-            return (
-                f"If that is {self.labels.names[1]!r}, pass 'data.values={{0:0,1:1,255:1}}'; "
-                "if it means 'unlabelled', pass 'data.values={0:0,1:1,255:ignore}'."
-            )
-        if unknown == [count]:
-            shifted = ",".join(f"{value}:{value - 1}" for value in range(1, count + 1))
-            same = ",".join(f"{value}:{value}" for value in range(count))
-            return (
-                f"The class ids are 0 to {count - 1}. If 0 means 'no data', pass 'data.values={{0:ignore,{shifted}}}'; "
-                f"if {count} does, pass 'data.values={{{same},{count}:ignore}}'."
-            )
-        return (
-            f"The class ids are 0 to {count - 1}. Map each value, as in 'data.values={{0:NAME,{unknown[0]}:NAME}}'; "
-            f"for instance masks, pass 'data.values={{0:0,other:1}}'.{_lossy_hint(unknown)}"
+    def _empty(self, raster: Raster, file: File) -> tuple[np.ndarray | None, str | None]:
+        """A value that the user maps keeps its class, whatever the file declares."""
+        empty, value, table = raster.declared_empty(), raster.no_data, self.table
+        if empty is None or value is None or not (empty := np.atleast_3d(empty).all(2)).any():
+            return raster.absent, None
+        by_colour = table.has_colours and (raster.pixels.ndim == 3 or raster.palette is not None)
+        if value in table.given or (by_colour and value.is_integer() and raster.pixels.dtype == np.uint8):
+            return raster.absent, None
+        if table.given or not 0 <= value < len(self.labels):
+            return empty if raster.absent is None else empty | raster.absent, None
+        if len(self.labels) == 2:  # there would be nothing to tell the other class from
+            return raster.absent, None
+        return raster.absent, (
+            f"{file} has {value:g} as its 'no data' value, which is also the id of {self.labels.names[int(value)]!r}. "
+            f"For the class, pass 'data.values={{{table.own_ids()}}}'; "
+            f"for no data, pass 'data.values={{{table.own_ids(int(value))}}}'."
         )
+
+    def _read(self, raster: Raster, file: File) -> Mask:
+        pixels = raster.pixels
+        if raster.palette is not None:
+            return self._from_palette(raster, raster.palette[:, :3], file)
+        if pixels.ndim == 2 or self.first_band:
+            return self._from_plane(np.atleast_3d(pixels)[..., 0], file, raster.lossy)
+        if self.is_one_hot(raster):
+            return Mask(pixels.argmax(2).astype(np.uint8))
+        if raster.alpha:
+            return self._from_layer(raster, file)
+        return self._from_bands(pixels, file, raster.lossy)
+
+    def is_one_hot(self, raster: Raster) -> bool:
+        """Bands that may be colours count only with the value 1, and only if their order is sure."""
+        pixels = raster.pixels
+        if pixels.shape[2:] != (len(self.labels),) or (pixels.shape[2] > 2 and not raster.plain_array):
+            return False
+        top = pixels.max()
+        if (raster.alpha or pixels.shape[2] == 3) and (top != 1 or self.table.has_colours):
+            return False
+        return bool((np.count_nonzero(pixels, axis=2) == 1).all() and (pixels.max(2) == top).all())
+
+    def _from_bands(self, pixels: np.ndarray, file: File, lossy: bool) -> Mask:
+        bands, coloured = pixels.shape[2], pixels.shape[2] == 3 and pixels.dtype == np.uint8
+        if coloured and self.threshold is not None:
+            return self._from_plane(pixels.max(2), file, lossy)
+        if coloured and lossy and self.black_and_white and np.ptp(pixels, axis=2).max() < NOISE:
+            return self._from_plane(pixels[..., 1], file, lossy)
+        if not (coloured and self.table.has_colours) and (pixels[..., 1:] == pixels[..., :1]).all():
+            return self._from_plane(pixels[..., 0], file, lossy)
+        if coloured:
+            return Mask(_mapped(packed(pixels), partial(self.table.from_colours, file=file)))
+        raise UserError(
+            f"{file} has {bands} bands or pages of {pixels.dtype}, which are neither 8-bit colours, nor one-hot "
+            f"planes of the {len(self.labels)} classes, nor the slices of a stack like its image. "
+            "Save one band of class ids."
+        )
+
+    def _from_layer(self, raster: Raster, file: File) -> Mask:
+        """Paint on a transparent ground, whose hidden colours mean nothing."""
+        paint, opacity, table = raster.pixels[..., :-1], raster.pixels[..., -1], self.table
+        clear, top = opacity == 0, opacity.max()
+        if opacity.min() == top and (top or np.ptp(paint, axis=(0, 1)).any()):
+            return self._from_bands(paint, file, raster.lossy)
+        shown = paint[~clear]
+        if top and not np.ptp(shown, axis=0).any():
+            is_value = shown[0].min() == shown[0].max() > 0 and table.of_grey(int(shown[0, 0])) is not None
+            only_outline = len(self.labels) == 2 or top < len(self.labels)
+            if only_outline and not (is_value or table.has_colours or table.transparent):
+                return self._from_plane(opacity, file, False)
+            clear = opacity < top / 2
+        ground = table.transparent if table.transparent is not None else table.of_grey(0) or 0
+        if clear.all():
+            mask, painted = Mask(np.zeros(clear.shape, np.uint8)), False
+        else:
+            mask = self._from_bands(_painted_over(paint, clear), file, raster.lossy)
+            painted = bool(clear.any() and (mask.ids == ground).any())
+        mask.ids[clear] = ground
+        if table.transparent is None and ground != IGNORE and clear.any() and (painted or ground):
+            return mask._replace(
+                doubt=f"{file} has transparent pixels, which may be a class or unlabelled. Say which, with "
+                "'data.values={transparent:NAME}' or 'data.values={transparent:ignore}'."
+            )
+        return mask
+
+    def _from_plane(self, plane: np.ndarray, file: File, lossy: bool) -> Mask:
+        if plane.dtype.kind == "f" and not np.isfinite(plane).all():
+            raise UserError(f"{file} holds NaN, so it is not a mask. Declare NaN as its 'no data' value.")
+        is_whole = plane.dtype.kind != "f" or (plane == plane.round()).all()
+        if self.threshold is not None:  # which leaves alone a file that holds just the ids 0 and 1
+            are_ids = is_whole and not lossy and plane.min() >= 0 and plane.max() <= 1
+            return Mask(self._parted(plane >= (1 if are_ids else self.threshold)))
+        if not is_whole:
+            raise UserError(
+                f"{file} holds fractions, so it is not a mask of class ids. Save whole numbers or, for two classes, "
+                f"pass 'data.threshold={0.5 if plane.max() <= 1 else 128}'."
+            )
+        if plane.dtype == np.uint16 and self.black_and_white and plane.max() == 65535 and not self.table.given:
+            plane = (plane >> 8).astype(np.uint8) if np.isin(plane, (0, 65535)).all() else plane
+        if plane.dtype != np.uint8 and not (plane.min() >= 0 and plane.max() <= WHITE):
+            return Mask(_mapped(plane, partial(self.table.from_values, file=file)))
+
+        plane, table = np.ascontiguousarray(plane, np.uint8), self.table
+        values = np.flatnonzero(histogram(plane)).tolist()
+        unset = self.black_and_white and not (table.given or table.has_colours)
+        listed = table.given.issuperset(values) or (table.other is not None and not lossy)
+        if self.black_and_white and not listed and _is_black_and_white(plane, values, lossy):
+            return Mask(self._parted(plane > WHITE // 2), foreground=WHITE if unset else None)
+        ids = _looked_up(plane, values, table.from_values(values, file, lossy))
+        return Mask(ids, foreground=1 if unset and 1 in values else None)
+
+    def _parted(self, is_white: np.ndarray) -> np.ndarray:
+        return is_white.astype(np.uint8) ^ np.uint8((self.black_and_white or [0])[0])
+
+    def _from_palette(self, raster: Raster, palette: np.ndarray, file: File) -> Mask:
+        """By index, unless colours are given or the palette merely lists the greys of a grey mask."""
+        indices, table, colours = raster.pixels, self.table, packed(palette)
+        if indices.dtype != np.uint8:
+            return self._from_plane(indices, file, False)
+        values = np.flatnonzero(histogram(indices)).tolist()
+        if table.has_colours:
+            by_colour = table.from_colours(colours.take(values, mode="clip").tolist(), file)
+            return Mask(_looked_up(indices, values, by_colour))
+
+        is_grey, brightness = np.ptp(palette, axis=1) == 0, palette.max(1)
+        shown = partial(self._from_plane, file=file, lossy=False)
+        greys = brightness.take(values, mode="clip").tolist()
+        two_greys = len(self.labels) == 2 and len(values) > 1 and is_grey.take(values, mode="clip").all()
+        if self.threshold is not None or (is_grey.all() and greys == values):
+            return shown(brightness.take(indices, mode="clip"))
+        if not (is_grey.all() or two_greys):
+            return self._by_index(indices, values, colours, file)
+
+        shades = set(brightness.tolist())
+        if shades <= table.by_value.keys() and shades - {0, WHITE}:
+            return shown(brightness.take(indices, mode="clip"))
+        try:
+            by_grey = shown(brightness.take(indices, mode="clip"))
+        except UserError:
+            return self._by_index(indices, values, colours, file)
+        try:
+            by_index = self._by_index(indices, values, colours, file)
+        except UserError:
+            return by_grey
+        if raster.white_is_zero and table.given.issuperset(greys) and len(palette) > 2:
+            return by_grey
+        by_chance = not (table.given or self.black_and_white) or (table.other is not None and greys[0] == values[0])
+        if by_chance or np.array_equal(by_grey.ids, by_index.ids):
+            return by_index
+        return by_index._replace(doubt=self._inversion(file, raster.white_is_zero, values, greys))
+
+    def _by_index(self, indices: np.ndarray, values: list[int], colours: np.ndarray, file: File) -> Mask:
+        is_binary = self.black_and_white and set(values) <= {0, WHITE} and not self.table.given
+        classes = np.sign(values).astype(np.uint8) if is_binary else self.table.from_values(values, file)
+        listed = colours.tolist()
+        legend = {
+            colour_name(listed[value]): [value, found]
+            for value, found in zip(values, classes.tolist(), strict=True)
+            if value < len(listed) and listed.count(listed[value]) == 1
+        }
+        return Mask(_looked_up(indices, values, classes), legend)
+
+    def _inversion(self, file: File, white_is_zero: bool, values: list[int], greys: list[int]) -> str:
+        first, second = self.labels.names[:2]
+        cause = "is a white-is-zero TIFF" if white_is_zero else "has a palette"
+        return (
+            f"{file} {cause} that shows the values {some(values)} as the greys {some(greys)}, so its classes go "
+            f"either by value or by what a viewer shows. In place of any data.values, pass "
+            f"'data.colours={{{first}:[0,0,0],{second}:[255,255,255]}}' if {second!r} is white in a viewer, or "
+            f"'data.colours={{{first}:[255,255,255],{second}:[0,0,0]}}' if it is black."
+        )
+
+
+def _is_black_and_white(plane: np.ndarray, values: list[int], lossy: bool) -> bool:
+    """Apart from soft edges and the noise of compression. A grey area, or a lone grey value, may be a class."""
+    if set(values) <= {0, WHITE}:
+        return WHITE in values
+    greys = [value for value in values if NOISE <= value <= WHITE - NOISE]
+    if values[-1] < 0.75 * WHITE or not (lossy or len(greys) > 1 or len(values) > 8):
+        return False
+    inside = partial(cv2.erode, kernel=_AREA, borderValue=0)
+    if inside(cv2.inRange(plane, np.array(NOISE), np.array(WHITE - NOISE))).any():
+        return False
+    darkest = inside(plane)
+    return lossy or not ((darkest == cv2.dilate(plane, _AREA)) & (darkest > 0) & (darkest < WHITE)).any()
+
+
+def _painted_over(pixels: np.ndarray, unwanted: np.ndarray) -> np.ndarray:
+    """With a value that occurs anyway."""
+    pixels = pixels.copy()
+    pixels[unwanted] = pixels[np.unravel_index(unwanted.argmin(), unwanted.shape)]
+    return pixels
+
+
+def _looked_up(plane: np.ndarray, values: list[int], ids: np.ndarray) -> np.ndarray:
+    table = np.zeros(256, np.uint8)
+    table[values] = ids
+    return cv2.LUT(plane, table)
 
 
 def _mapped(pixels: np.ndarray, ids_of: Callable[[list[int]], np.ndarray]) -> np.ndarray:
@@ -164,11 +280,3 @@ def _mapped(pixels: np.ndarray, ids_of: Callable[[list[int]], np.ndarray]) -> np
     starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
     values, indices = np.unique(flat[starts].astype(np.int64), return_inverse=True)
     return ids_of(values.tolist())[indices].repeat(np.diff(starts, append=len(flat))).reshape(pixels.shape)
-
-
-def _some(values: list[int] | list[str]) -> str:
-    return ", ".join(map(str, values[:6])) + (f" and {len(values) - 6} more" if len(values) > 6 else "")
-
-
-def _lossy_hint(unknown: list[int] | list[str]) -> str:
-    return " JPEG and smooth resizing also cause so many values." if len(unknown) > 20 else ""

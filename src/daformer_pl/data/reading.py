@@ -6,12 +6,16 @@ import cv2
 import numpy as np
 
 from daformer_pl.data.cache import ArrayCache
-from daformer_pl.data.decoding import read_image
-from daformer_pl.data.inventory import Inventory
+from daformer_pl.data.decoding import read_raster
+from daformer_pl.data.inspection import without_gaps
+from daformer_pl.data.inventory import READING_VERSION, Inventory
 from daformer_pl.data.masks import MaskReader
+from daformer_pl.data.picture import picture_of
+from daformer_pl.data.raster import upright
+from daformer_pl.data.value_range import ranges_by_type
 from daformer_pl.files import digest
 from daformer_pl.labels import LabelSet
-from daformer_pl.preprocessing import Preprocessing, Size, fit, fitted_size
+from daformer_pl.preprocessing import Conformed, Preprocessing, fit, fitted_size
 
 
 class Reader:
@@ -19,7 +23,11 @@ class Reader:
         self.inventory, self.preprocessing, self.cache = inventory, preprocessing, cache
         self.box = inventory.image_set.box
         self.labels = labels
-        self._image_key = digest(self.box, preprocessing.bands, preprocessing.select, preprocessing.value_range)
+        self.ranges = ranges_by_type(inventory, preprocessing.domains)
+        self._key = digest(
+            READING_VERSION, self.box, preprocessing.bands, preprocessing.select, preprocessing.value_range, self.ranges
+        )
+        self._latest: tuple[int, Conformed] | None = None
 
     @cached_property
     def read_mask(self) -> MaskReader:
@@ -29,23 +37,44 @@ class Reader:
         return len(self.inventory)
 
     def image(self, index: int) -> np.ndarray:
-        file = self.inventory.pairs[index].image
-        return self.cache.get(
-            digest(*file, self._image_key),
-            lambda: fit(self.preprocessing.conform(read_image(file), str(file)), self.box),
-        )
+        return self.cache.get(self._image_key(index), lambda: fit(self._conformed(index).pixels, self.box))
+
+    def real(self, index: int) -> np.ndarray | None:
+        """1 where `image(index)` has data and 0 elsewhere, or None if it has data everywhere."""
+        if not self.inventory.records[index].gaps:
+            return None
+        return self.cache.get(digest(self._image_key(index), "real"), partial(self._resized_real, index))
 
     def native_mask(self, index: int) -> np.ndarray:
-        file = self.inventory.pairs[index].mask
+        """Ignored where the image has no data."""
+        file, record = self.inventory.pairs[index].mask, self.inventory.records[index]
         assert file is not None
-        return self.read_mask(file)
+        ids = upright(self.read_mask.read(read_raster(file, record.page), file).ids, record.mask_turn)
+        return without_gaps(ids, self._conformed(index).real if record.gaps else None)
 
     def mask(self, index: int) -> np.ndarray:
         """At the size of `image(index)`."""
+        file, turn = self.inventory.pairs[index].mask, self.inventory.records[index].mask_turn
+        key = digest(file, turn, self._image_key(index), self.read_mask.identity)
+        return self.cache.get(key, lambda: self._resized(self.native_mask(index), index))
+
+    def _image_key(self, index: int) -> str:
+        return digest(*self.inventory.pairs[index].image, self.inventory.records[index].page, self._key)
+
+    def _conformed(self, index: int) -> Conformed:
+        if self._latest and self._latest[0] == index:
+            return self._latest[1]
+        file, record, how = self.inventory.pairs[index].image, self.inventory.records[index], self.preprocessing
+        picture = picture_of(read_raster(file, record.page), how.select, how.bands)
+        conformed = how.conform_picture(*picture, str(file), record.values and self.ranges.get(record.values.dtype))
+        self._latest = (index, conformed) if record.gaps else None  # whose mask and regions need it too
+        return conformed
+
+    def _resized_real(self, index: int) -> np.ndarray:
+        pixels, real = self._conformed(index)
+        return self._resized(np.ones(pixels.shape[:2], np.uint8) if real is None else real.view(np.uint8), index)
+
+    def _resized(self, plane: np.ndarray, index: int) -> np.ndarray:
         record = self.inventory.records[index]
         size = fitted_size((record.height, record.width), self.box)
-        key = digest(self.inventory.pairs[index].mask, size, self.read_mask.identity)
-        return self.cache.get(key, partial(self._resized_mask, index, size))
-
-    def _resized_mask(self, index: int, size: Size) -> np.ndarray:
-        return cv2.resize(self.native_mask(index), size[::-1], interpolation=cv2.INTER_NEAREST)
+        return cv2.resize(plane, size[::-1], interpolation=cv2.INTER_NEAREST)

@@ -45,14 +45,17 @@ class TargetStream:
 
     def _cut(self, which: int, rng: np.random.Generator) -> Arrays:
         reader = self.readers[which]
-        image = reader.image(int(rng.integers(len(reader))))
+        index = int(rng.integers(len(reader)))
+        image, real = reader.image(index), reader.real(index)
         height, width, _ = image.shape
         rows, columns = self._random_box((height, width), rng)
+        if real is not None and not real[rows, columns].any():
+            rows, columns = self._random_box((height, width), rng, _some_pixel(real, 1, rng))
         top, bottom, left, right = reader.inventory.image_set.margins
         y, x = np.arange(height)[rows, None], np.arange(width)[columns]
         trusted = ((y >= top) & (y < height - bottom)) & ((x >= left) & (x < width - right))
         regions = np.where(trusted, np.uint8(TRUSTED), np.uint8(MARGIN))
-        return image[rows, columns], np.full_like(regions, IGNORE), regions
+        return image[rows, columns], np.full_like(regions, IGNORE), _with_gaps(regions, real, (rows, columns))
 
     def _random_box(self, size: Sequence[int], rng: np.random.Generator, over: Sequence[int] | None = None) -> Box:
         """A crop's place, covering the pixel `over` if one is given."""
@@ -105,7 +108,11 @@ class SourceStream(TargetStream):
                 box = self._varied_box(mask, rng, over)
                 if np.count_nonzero(mask[box] == wanted) > least:
                     break
-        return reader.image(index)[box], mask[box], np.full_like(mask[box], TRUSTED)
+        return (
+            reader.image(index)[box],
+            mask[box],
+            _with_gaps(np.full_like(mask[box], TRUSTED), reader.real(index), box),
+        )
 
     def _varied_box(self, mask: np.ndarray, rng: np.random.Generator, over: Sequence[int] | None = None) -> Box:
         box = self._random_box(mask.shape, rng, over)
@@ -115,6 +122,10 @@ class SourceStream(TargetStream):
                 break
             box = self._random_box(mask.shape, rng, over)
         return box
+
+
+def _with_gaps(regions: np.ndarray, real: np.ndarray | None, box: Box) -> np.ndarray:
+    return regions if real is None else np.where(real[box], regions, np.uint8(PADDING))
 
 
 def _some_pixel(mask: np.ndarray, value: int, rng: np.random.Generator) -> tuple[int, int] | None:

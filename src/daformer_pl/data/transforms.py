@@ -14,6 +14,8 @@ from daformer_pl.labels import IGNORE
 
 TransformSpec = str | Mapping[str, Mapping[str, Any]]
 
+RESCALING = ("Normalize", "ToFloat", "FromFloat", "ToTensorV2", "ToTensor3D")
+
 
 class CropTransforms:
     """Each spec is the name of an albumentations transform, or {name: its arguments}."""
@@ -31,6 +33,11 @@ class CropTransforms:
                 transform = getattr(albumentations, name, None)
                 if not (isinstance(transform, type) and issubclass(transform, albumentations.BasicTransform)):
                     raise UserError(f"data.augment: albumentations has no transform {name!r}.")
+                if name in RESCALING:
+                    raise UserError(
+                        f"data.augment: remove {name}. The network scales its input by itself, in training and in "
+                        "prediction alike; data.value_range sets black and white."
+                    )
                 try:
                     with warnings.catch_warnings(action="error", category=UserWarning):  # of a misspelt argument
                         transforms.append(transform(**arguments))
@@ -45,7 +52,10 @@ class CropTransforms:
             return image, labels, regions
         self.compose.set_random_state(rng, random.Random(int(rng.integers(1 << 62))))
         deep = image.dtype == np.uint16  # which albumentations takes only as floats
-        result = self.compose(image=image / np.float32(65535) if deep else image, mask=labels, regions=regions)
+        given = image / np.float32(65535) if deep else image
+        result = self.compose(image=given, mask=labels, regions=regions)
+        if result["image"].dtype == np.float32 and not deep:
+            raise UserError("data.augment must keep the scale of a crop's values. Remove what turns them to floats.")
         if result["image"].shape != image.shape:
             raise UserError("data.augment must keep the size of a crop. Set the size with data.crop.")
         image = (result["image"].clip(0, 1) * 65535).round().astype(np.uint16) if deep else result["image"]

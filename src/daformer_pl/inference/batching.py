@@ -3,11 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from daformer_pl.data.decoding import image_pixels, read_raster
+from daformer_pl.data.decoding import opened
+from daformer_pl.data.geo import Georeference, read_georeference
 from daformer_pl.data.storage import File
 from daformer_pl.errors import UserError
 from daformer_pl.inference.predictor import Predictor, Result
@@ -21,11 +23,13 @@ R = TypeVar("R")
 
 
 class Frame(NamedTuple):
-    """`pixels` is conformed and at native size; `key` is whatever the caller knows it by."""
+    """`pixels` is conformed and at native size; `key` is whatever the caller knows its file by."""
 
     key: Any
     pixels: np.ndarray
-    georeference: tuple[Any, ...] = ()
+    real: np.ndarray | None = None
+    georeference: Georeference | None = None
+    page: int | None = None
 
 
 def in_background(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
@@ -40,17 +44,27 @@ def in_background(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]
             yield pending.popleft().result()
 
 
-def read_frames(predictor: Predictor, files: dict[str, File], failed: Callable[[UserError], None]) -> Iterator[Frame]:
-    def read(name: str) -> Frame | UserError:
-        try:
-            raster = read_raster(files[name])
-            return Frame(
-                name, predictor.preprocessing.conform(image_pixels(raster), str(files[name])), raster.georeference
-            )
-        except UserError as error:
-            return error
+def _georeference(file: File) -> Georeference | None:
+    with opened(file) as stream:
+        return read_georeference(file, stream)
 
-    for frame in in_background(read, files):
+
+def read_frames(predictor: Predictor, files: dict[str, File], failed: Callable[[UserError], None]) -> Iterator[Frame]:
+    def frames(name: str) -> Iterator[Frame | UserError]:
+        file = files[name]
+        try:
+            for page, raster in predictor.images_in(file):
+                georeference = _georeference(file) if raster.orientation == 1 else None
+                yield Frame(name, *predictor.conform(raster, str(file)), georeference, page)
+        except UserError as error:
+            yield error
+
+    def begun(name: str) -> Iterator[Frame | UserError]:
+        """The rest of a stack is read as it is needed."""
+        rest = frames(name)
+        return chain([next(rest)], rest)
+
+    for frame in chain.from_iterable(in_background(begun, files)):
         if isinstance(frame, UserError):
             failed(frame)
         else:
@@ -77,4 +91,5 @@ def predict_frames(
     """A CPU gains nothing from batches, so `batch_size` defaults to 1 there, and to 8 elsewhere."""
     for batch in _batches(frames, batch_size or (1 if predictor.network.mean.is_cpu else 8)):
         images = [fit(frame.pixels, predictor.preprocessing.resize) for frame in batch]
-        yield from zip(batch, predictor.predict_prepared(images, batch[0].pixels.shape[:2], confidence), strict=True)
+        results = predictor.predict_prepared(images, batch[0].pixels.shape[:2], confidence)
+        yield from ((frame, result.only_where(frame.real)) for frame, result in zip(batch, results, strict=True))

@@ -1,18 +1,17 @@
 """One prediction as the contents of its files, by their paths below the output folder."""
 
-import io
 from pathlib import Path
 
 import numpy as np
-import tifffile
 
+from daformer_pl.data.geo import encoded_geotiff
 from daformer_pl.data.storage import File
 from daformer_pl.inference.batching import Frame
 from daformer_pl.inference.predictor import Result
-from daformer_pl.labels import LabelSet
+from daformer_pl.labels import IGNORE, LabelSet
 from daformer_pl.pictures import encoded_picture, overlay
 
-WORLD_FILES = {".tfw": ".pgw", ".jgw": ".pgw", ".pgw": ".pgw", ".prj": ".prj"}
+WORLD_FILES = {**dict.fromkeys((".wld", ".j2w", ".tfw", ".jgw", ".pgw"), ".pgw"), ".prj": ".prj"}
 
 
 def map_files(name: str, frame: Frame, result: Result) -> dict[str, bytes]:
@@ -24,13 +23,14 @@ def map_files(name: str, frame: Frame, result: Result) -> dict[str, bytes]:
     for subfolder, values in maps.items():
         files[f"{subfolder}/{name}.png"] = encoded_picture(values, ".png")
         if frame.georeference:
-            tifffile.imwrite(content := io.BytesIO(), values, compression="zlib", extratags=frame.georeference)
-            files[f"{subfolder}/{name}.tif"] = content.getvalue()
+            no_data = IGNORE if subfolder == "masks" else 0
+            files[f"{subfolder}/{name}.tif"] = encoded_geotiff(values, frame.georeference, no_data)
     return files
 
 
 def image_files(name: str, source: File, frame: Frame, result: Result, overlay_in: LabelSet | None) -> dict[str, bytes]:
     """The maps, the world files that lie beside `source`, and an overlay in the colours of `overlay_in`."""
+    name = name if frame.page is None else f"{name}/{frame.page:06}"
     files = map_files(name, frame, result)
     for suffix, ours in WORLD_FILES.items():
         if (beside := Path(str(source)).with_suffix(suffix)).is_file():

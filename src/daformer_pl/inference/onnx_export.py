@@ -10,44 +10,21 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
 from daformer_pl.errors import UserError, first_line, import_extra
 from daformer_pl.files import atomic_write
 from daformer_pl.inference.checkpoint import CARD_KEY, TrainedModel
+from daformer_pl.inference.deployed import Deployed
 from daformer_pl.models.segmentor import MIN_SIDE
-from daformer_pl.tensors import resize
 
 TOLERANCE = 1e-3
 TRACED_SHAPE = 2, 288, 352
-CHECKED_SHAPES = (1, 97, 131), (3, 64, 160)
-
-
-class Deployed(nn.Module):
-    """From B×C×H×W floats that hold the files' own values, to logits and class ids of the same height and width."""
-
-    black: Tensor
-    white: Tensor
-
-    def __init__(self, model: TrainedModel) -> None:
-        super().__init__()
-        self.network = model.network
-        black, white = torch.tensor(model.card.preprocessing.value_range or [(0.0, 255.0)]).T[..., None, None]
-        self.register_buffer("black", black)
-        self.register_buffer("white", white)
-
-    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        scaled = ((image - self.black) / (self.white - self.black)).clamp(0, 1)
-        logits = resize(self.network(scaled), image.shape[-2:])
-        return logits, logits.argmax(1)
-
-    def example(self, batch: int, height: int, width: int) -> Tensor:
-        noise = torch.rand(batch, len(self.network.mean), height, width, generator=torch.Generator().manual_seed(0))
-        return self.black + noise * (self.white - self.black)
+CHECKED_SHAPES = (1, 97, 131), (2, 64, 160)
 
 
 def _trace(deployed: Deployed, size: tuple[int, int] | None) -> Any:
     sides = {} if size else {2: torch.export.Dim.DYNAMIC, 3: torch.export.Dim.DYNAMIC}
+    bands = {1: torch.export.Dim.DYNAMIC} if deployed.how.select else {}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()), torch.no_grad():
         return torch.onnx.export(
@@ -55,14 +32,14 @@ def _trace(deployed: Deployed, size: tuple[int, int] | None) -> Any:
             (deployed.example(TRACED_SHAPE[0], *(size or TRACED_SHAPE[1:])),),
             input_names=["image"],
             output_names=["logits", "classes"],
-            dynamic_shapes=({0: torch.export.Dim.DYNAMIC, **sides},),
+            dynamic_shapes=({0: torch.export.Dim.DYNAMIC, **bands, **sides},),
             dynamo=True,
             verbose=False,
             optimize=False,  # which would take as long again; runtimes optimise when they load
         )
 
 
-def export_onnx(model: TrainedModel, path: Path, size: tuple[int, int] | None = None) -> float:
+def export_onnx(model: TrainedModel, path: Path, size: tuple[int, int] | None = None, resized: bool = True) -> float:
     """Height and width are dynamic unless `size` fixes them. Returns the largest relative error against PyTorch."""
     import_extra("onnxscript", "onnx")
     runtime = import_extra("onnxruntime", "onnx")
@@ -73,7 +50,7 @@ def export_onnx(model: TrainedModel, path: Path, size: tuple[int, int] | None = 
         )
     if size and min(size) < MIN_SIDE:
         raise UserError(f"size must be at least {MIN_SIDE} a side.")
-    deployed = Deployed(model).eval()
+    deployed = Deployed(model, resized).eval()
     try:
         proto = _trace(deployed, size).model_proto
     except torch.onnx.OnnxExporterError as error:

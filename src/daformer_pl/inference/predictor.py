@@ -1,28 +1,37 @@
 """Segmenting images with a trained model."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 
-from daformer_pl.data.decoding import MAX_PIXELS, read_image
+from daformer_pl.data.decoding import pillow_raster, read_pages, read_raster
+from daformer_pl.data.picture import picture_of
+from daformer_pl.data.raster import MAX_PIXELS, Raster
 from daformer_pl.data.storage import File
 from daformer_pl.errors import UserError, first_line
 from daformer_pl.inference.checkpoint import load_model
-from daformer_pl.labels import LabelSet
+from daformer_pl.labels import IGNORE, LabelSet
 from daformer_pl.models.segmentor import Segmentor
 from daformer_pl.models.tiling import averaged, segment
-from daformer_pl.preprocessing import Preprocessing, Size, fit
+from daformer_pl.preprocessing import Conformed, Preprocessing, Size, fit
 from daformer_pl.runtime import autocast, default_device, resolve_precision
 
 
 class Result(NamedTuple):
-    mask: np.ndarray  # H×W uint8 class ids
+    mask: np.ndarray  # H×W uint8 class ids, and 255 where the image has no data
     confidence: np.ndarray | None  # H×W float32
+
+    def only_where(self, real: np.ndarray | None) -> "Result":
+        if real is None:
+            return self
+        confidence = None if self.confidence is None else self.confidence * real
+        return Result(np.where(real, self.mask, np.uint8(IGNORE)), confidence)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +58,7 @@ class Predictor:
         scales: Sequence[float] = (1.0,),
         **preprocessing: Any,
     ) -> Self:
-        """Further arguments (`tile`, `overlap`, `resize`, `select`, `value_range`) change the `Preprocessing`."""
+        """Further arguments (`tile`, `overlap`, `resize`, `select`, `value_range`, `pages`) change `Preprocessing`."""
         network, card, _ = load_model(checkpoint)
         try:
             network.to(default_device() if device == "auto" else device).eval()
@@ -65,14 +74,38 @@ class Predictor:
     def predict(self, image: str | Path | np.ndarray | Image.Image, confidence: bool = False) -> Result:
         name = "The image"
         if isinstance(image, str | Path):
-            name, image = str(image), read_image(File(str(image)))
+            name = str(image)
+            page, raster = next(self.images_in(File(name)))
+            if page is not None:
+                raise UserError(f"{name} is a stack of {raster.pages} images. Pass each, or use daformer_pl.predict.")
         elif isinstance(image, Image.Image):
-            image = ImageOps.exif_transpose(image)
-            image = np.asarray(image.convert("RGB") if image.mode in ("1", "P", "CMYK", "YCbCr") else image)
-        if not isinstance(image, np.ndarray) or image.ndim not in (2, 3) or not 0 < image[..., :1].size <= MAX_PIXELS:
+            raster = pillow_raster(image)
+        elif isinstance(image, np.ndarray) and image.ndim in (2, 3) and 0 < np.prod(image.shape[:2]) <= MAX_PIXELS:
+            raster = Raster(image, alpha=image.shape[2:] in ((2,), (4,)))
+        else:
             raise UserError(f"Pass one image as a path, or as an H×W or H×W×C array of up to {MAX_PIXELS:,} pixels.")
-        prepared = fit(self.preprocessing.conform(image, name), self.preprocessing.resize)
-        return self.predict_prepared([prepared], image.shape[:2], confidence)[0]
+        pixels, real = self.conform(raster, name)
+        prepared = fit(pixels, self.preprocessing.resize)
+        return self.predict_prepared([prepared], pixels.shape[:2], confidence)[0].only_where(real)
+
+    def images_in(self, file: File) -> Iterator[tuple[int | None, Raster]]:
+        """The pages of a stack with their numbers, or the whole file."""
+        how, pages = self.preprocessing, read_pages(file)
+        first = next(pages)
+        as_many_as_bands = first.pages == how.bands != 3 or (how.select and how.bands > 3)
+        if first.is_stack(how.pages or ("bands" if as_many_as_bands else None)):
+            yield from enumerate(chain([first], pages))
+            return
+        if first.pages > 1 and first.pages != how.bands and not how.select:
+            raise UserError(
+                f"{file} has {first.pages} pages, but the model takes {how.bands} bands. If they are a stack of "
+                "images, pass pages=images; if they are bands, choose some with bands=[0,1,2]."
+            )
+        yield None, first if first.pages == 1 else read_raster(file)
+
+    def conform(self, raster: Raster, name: str) -> Conformed:
+        how = self.preprocessing
+        return how.conform_picture(*picture_of(raster, how.select, how.bands), name)
 
     @torch.inference_mode()
     def predict_prepared(self, images: Sequence[np.ndarray], size: Size, confidence: bool = False) -> list[Result]:

@@ -1,5 +1,6 @@
 """The LightningDataModule: labelled source sets, unlabelled target sets, and sets to score."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -19,10 +20,11 @@ from daformer_pl.data.sampling import RareClassSampling
 from daformer_pl.data.streams import SourceStream, TargetStream
 from daformer_pl.data.survey import Survey
 from daformer_pl.data.transforms import CropTransforms, TransformSpec
+from daformer_pl.data.value_range import bytes_are_8_bit, find_domains
 from daformer_pl.errors import UserError
 from daformer_pl.labels import LabelSet
 from daformer_pl.lightning.loading import Shard, StepsFromNow, loader
-from daformer_pl.preprocessing import Preprocessing
+from daformer_pl.preprocessing import Pages, Preprocessing
 from daformer_pl.uda.method import Method
 
 EXAMPLES = 4
@@ -64,7 +66,11 @@ class DomainDataModule(pl.LightningDataModule):
         self._crop, self._given = crop, preprocessing or Preprocessing()
 
     def take_survey(self, thorough: bool = False) -> Survey:
-        survey = Survey.take(self.labels, *self.sets, select=self._given.select, thorough=thorough)
+        source, target, validation = self.sets
+        take = partial(Survey.take, self.labels, source, select=self._given.select, thorough=thorough)
+        survey = take(target, validation)
+        if _pages(survey.source) == "images" and _pages(survey.target) == "bands":  # only masks can tell
+            survey = take([each.model_copy(update={"pages": each.pages or "images"}) for each in target], validation)
         return survey.with_holdout() if survey.source and not self.sets[2] else survey
 
     @cached_property
@@ -83,8 +89,23 @@ class DomainDataModule(pl.LightningDataModule):
         tile = self._given.tile or 2 * self.crop
         given = self._given.model_dump(exclude_unset=True)
         bands = given.get("bands", self.survey.bands)
-        derived = {"bands": bands, "value_range": self.survey.value_range(), "tile": tile, "overlap": tile // 8}
+        derived = {"bands": bands, "tile": tile, "overlap": tile // 8, **self._reading("value_range" not in given)}
         return Preprocessing.parse({**derived, "resize": [*target, *validation, *source][0].box, **given}, "data")
+
+    def _reading(self, measure: bool) -> dict[str, Any]:
+        """How further images are to be read: above all, as the target's are."""
+        survey = self.survey
+        deployed = survey.target or survey.validation or survey.source
+        domains = find_domains(survey.target + survey.source, survey.validation) if measure else []
+        declared = {record.no_data for inventory in deployed for record in inventory.records}
+        no_data = declared.pop() if len(declared) == 1 else None
+        return {
+            "value_range": domains[0].value_range if domains else None,
+            "domains": domains if len(domains) > 1 else (),
+            "pages": _pages(deployed) or _pages(survey.source),
+            "no_data": no_data if no_data is not None and math.isfinite(no_data) else None,
+            "bytes_are_8_bit": bytes_are_8_bit(deployed),
+        }
 
     @cached_property
     def source_shares(self) -> list[float]:
@@ -146,6 +167,12 @@ class DomainDataModule(pl.LightningDataModule):
         if isinstance(batch, UserError):
             raise batch
         return batch
+
+
+def _pages(inventories: list[Inventory]) -> Pages | None:
+    """What the pages of these sets' files were taken for, if they have any."""
+    whole = {record.page is None for each in inventories for record in each.records if record.pages > 1}
+    return ("bands" if True in whole else "images") if whole else None
 
 
 def _resized(inventory: Inventory, box: tuple[int, int] | None) -> Inventory:

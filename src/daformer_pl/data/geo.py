@@ -1,0 +1,66 @@
+"""Where a raster lies on the earth and which of its pixels are empty, read and written by rasterio."""
+
+import logging
+import warnings
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import rasterio
+from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
+from rasterio.io import MemoryFile
+
+from daformer_pl.data.raster import TIFF_STARTS
+from daformer_pl.data.storage import File
+
+log = logging.getLogger(__name__)
+
+Georeference = dict[str, Any]  # the arguments with which rasterio writes it
+
+# Naming the driver keeps GDAL from following a virtual raster that poses as an image.
+_DRIVERS = {**dict.fromkeys(TIFF_STARTS, "GTiff"), b"\0\0\0\x0c": "JP2OpenJPEG"}
+
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
+
+
+def read_emptiness(stream: IO[bytes], has_mask: bool) -> tuple[float | None, np.ndarray | None]:
+    """A TIFF's "no data" value and, if it has a mask band, the pixels which that hides."""
+    stream.seek(0)
+    with MemoryFile(stream.read()) as memory, memory.open(driver="GTiff", GEOREF_SOURCES="NONE") as dataset:
+        return dataset.nodata, dataset.read_masks(1) == 0 if has_mask else None
+
+
+def read_georeference(file: File, stream: IO[bytes]) -> Georeference | None:
+    """From the file itself, or from GDAL's side files."""
+    if not (driver := _DRIVERS.get(stream.read(4))):
+        return None
+    stream.seek(0)
+    is_plain_path = not file.member and file.path.isprintable()
+    with (
+        rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=True),  # or each image lists its whole folder
+        ExitStack() as stack,
+    ):
+        try:
+            source = Path(file.path).absolute() if is_plain_path else stack.enter_context(MemoryFile(stream)).name
+            dataset = stack.enter_context(rasterio.open(source, driver=driver))
+        except RasterioIOError as error:  # GDAL lacks some of the codecs that tifffile has
+            log.warning("Any georeference of %s cannot be read: %s", file, error)
+            return None
+        points, points_crs = dataset.gcps
+        found = {
+            "crs": dataset.crs or points_crs,
+            "transform": None if dataset.transform.is_identity else dataset.transform,
+            "gcps": points or None,
+            "rpcs": dataset.rpcs,
+        }
+    return {key: value for key, value in found.items() if value is not None} or None
+
+
+def encoded_geotiff(values: np.ndarray, georeference: Georeference, no_data: int | None) -> bytes:
+    height, width = values.shape
+    layout = {"height": height, "width": width, "count": 1, "dtype": values.dtype, "compress": "deflate"}
+    with MemoryFile() as memory:
+        with memory.open(driver="GTiff", nodata=no_data, **layout, **georeference) as dataset:
+            dataset.write(values, 1)
+        return memory.read()

@@ -1,0 +1,145 @@
+"""TIFF files as one image or as a stack.
+
+GDAL knows neither the axes of ImageJ, OME and NumPy files nor all their codecs, so tifffile unpacks the pages.
+"""
+
+import math
+from typing import IO, Any
+
+import numpy as np
+import tifffile
+from PIL import Image
+from tifffile import EXTRASAMPLE, PHOTOMETRIC
+
+from daformer_pl.data.geo import read_emptiness
+from daformer_pl.data.raster import MAX_BANDS, MAX_PIXELS, Raster, grey_palette, too_large, upright
+from daformer_pl.data.storage import File
+from daformer_pl.errors import UserError
+from daformer_pl.preprocessing import Pages
+
+NARROWEST_SLICE = 32
+_COLOUR_SPACES = (PHOTOMETRIC.SEPARATED, PHOTOMETRIC.CIELAB, PHOTOMETRIC.YCBCR)
+_AIDS = tifffile.FILETYPE.REDUCEDIMAGE | tifffile.FILETYPE.MASK
+_JPEG = (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
+
+
+class TiffImages:
+    """`count` images, if the file is read as a stack."""
+
+    def __init__(self, file: File, stream: IO[bytes]) -> None:
+        self.file, self.stream, self.tiff = file, stream, tifffile.TiffFile(stream, name="image.tif")
+        self.series = self._main_series()
+        first = self.series[0]
+        self.page: Any = first.keyframe
+        self.axes = _named_axes(first)
+        sizes = dict(zip(self.axes, first.shape, strict=True))
+        if sizes["Y"] * sizes["X"] > MAX_PIXELS:
+            raise too_large(file)
+        outer = [axis for axis in self.axes if axis not in "YXS"]
+        self.sliced_by = [axis for axis in outer if axis != "C"] or outer
+        self.per_series = math.prod(
+            size for axis, size in zip(self.axes, first.shape, strict=True) if axis in self.sliced_by
+        )
+        if self.sliced_by == ["C"] and len(self.series) > 1:
+            self.sliced_by, self.per_series = [], 1
+        self.count = self.per_series * len(self.series)
+        self.bands = first.size // (self.per_series * sizes["Y"] * sizes["X"])
+
+    def _main_series(self) -> list[Any]:
+        """Without thumbnails, overviews and masks."""
+        first, *others = self.tiff.series
+        others = [each for each in others if not each.keyframe.subfiletype & _AIDS and 4 * each.size > first.size]
+        if any((each.shape, each.dtype) != (first.shape, first.dtype) for each in others):
+            raise UserError(f"{self.file} has pages of different sizes or types. Save each as a file of its own.")
+        return [first, *others]
+
+    @property
+    def declared(self) -> Pages | None:
+        return "images" if {"Z", "T"} & set(self.sliced_by) else "bands" if self.sliced_by == ["C"] else None
+
+    def read(self, index: int | None) -> Raster:
+        """One image of the stack, or with None the whole file, its pages as bands."""
+        bands = self.bands * (self.count if index is None else 1)
+        if bands > MAX_BANDS and bands == self.bands:
+            raise UserError(f"{self.file} has {bands} bands, and the limit is {MAX_BANDS}. Save fewer.")
+        if index is None and self.count > 1:
+            if bands > MAX_BANDS or self.bands > 1:
+                raise UserError(f"{self.file} is a stack of {self.count} images, where one image is needed.")
+            pages = [self.read(each) for each in range(self.count)]
+            return pages[0]._replace(
+                pixels=np.stack([page.pixels for page in pages], axis=2), palette=None, plain_array=True
+            )
+        return self._interpreted(self._samples(index or 0), index or 0)
+
+    def _samples(self, index: int) -> np.ndarray:
+        series, axes = self.series[index // self.per_series], self.axes
+        if self.per_series == 1:
+            samples = series.asarray()
+        else:
+            kept = [place for place, axis in enumerate(axes) if axis not in self.sliced_by]
+            shape, outer = series.shape, series.ndim - len(self.page.shape)
+            numbers = np.arange(math.prod(shape[:outer])).reshape(shape[:outer])
+            inner = [place for place in kept if place < outer]
+            numbers = np.moveaxis(numbers, inner, range(outer - len(inner), outer)).reshape(self.per_series, -1)
+            samples = self.tiff.asarray(key=numbers[index % self.per_series].tolist(), series=series)
+            samples, axes = samples.reshape([shape[place] for place in kept]), "".join(axes[place] for place in kept)
+        samples = np.moveaxis(samples, (axes.index("Y"), axes.index("X")), (0, 1))
+        return samples.reshape(*samples.shape[:2], *([self.bands] if self.bands > 1 else []))
+
+    def _interpreted(self, pixels: np.ndarray, index: int) -> Raster:
+        page, palette = self.page, None
+        white_is_zero = page.photometric == PHOTOMETRIC.MINISWHITE
+        alpha = bool({EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA} & set(page.extrasamples[-1:]))
+        # A GIS disregards the orientation, and the georeference holds for the pixels as they are stored.
+        orientation = 1 if page.is_geotiff else int(page.tags.valueof("Orientation", 1))
+        pixels = upright(pixels.astype(np.uint8) if pixels.dtype == bool else pixels, orientation)
+        if page.photometric in _COLOUR_SPACES and not (
+            page.compression in _JPEG and page.photometric == PHOTOMETRIC.YCBCR
+        ):
+            pixels, alpha = self._as_rgb(index), False
+        elif page.photometric == PHOTOMETRIC.PALETTE and pixels.ndim == 2:
+            palette = (page.colormap.T >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
+        elif pixels.dtype == np.uint8 and (white_is_zero or np.max(page.bitspersample) < 8) and pixels.ndim == 2:
+            palette = grey_palette(page.bitspersample, white_is_zero)
+
+        has_mask = self.count == 1 and page.photometric != PHOTOMETRIC.MASK and self._has_mask()
+        no_data, absent = None, None
+        if has_mask or "GDAL_NODATA" in page.tags:
+            no_data, absent = read_emptiness(self.stream, has_mask)
+        return Raster(
+            pixels,
+            palette,
+            white_is_zero=white_is_zero,
+            alpha=self.bands in (2, 4) and (alpha or (page.photometric == PHOTOMETRIC.RGB and not page.extrasamples)),
+            plain_array=page.photometric != PHOTOMETRIC.RGB or (self.tiff.is_shaped and not page.is_geotiff),
+            lossy=page.compression in _JPEG,
+            georeferenced=page.is_geotiff,
+            no_data=no_data,
+            absent=None if absent is None else upright(absent, orientation),
+            orientation=orientation,
+            pages=self.count,
+            pages_are=self.declared,
+        )
+
+    def _has_mask(self) -> bool:
+        return any(series.keyframe.is_mask for series in self.tiff.series)
+
+    def _as_rgb(self, index: int) -> np.ndarray:
+        """Upright, since Pillow turns a TIFF as it loads it."""
+        self.stream.seek(0)
+        try:
+            image = Image.open(self.stream)
+            image.seek(index)
+            return np.array(image.convert("RGB"))
+        except Image.UnidentifiedImageError as error:
+            raise UserError(f"{self.file} is in a variant of CMYK, Lab or YCbCr that is not read. Save RGB.") from error
+
+
+def _named_axes(series: Any) -> str:
+    """Given an H×W×C array, tifffile makes H pages of W×C unless C is 3 or 4."""
+    axes, shape = series.axes, series.shape
+    if axes.endswith("QYX") and (
+        shape[-1] < min(NARROWEST_SLICE, *shape[-3:-1]) or 2 * shape[-1] <= min(2 * MAX_BANDS, *shape[-3:-1])
+    ):
+        return axes[:-3] + "YXS"
+    return axes[:-1] + "S" if axes.endswith("YXQ") else axes
