@@ -11,7 +11,7 @@ import av
 import numpy as np
 import onnxruntime
 import pytest
-import tifffile
+import rasterio
 import torch
 from helpers import authors_tensors, load, load_json, save, scene, tiny_overrides
 from PIL import Image
@@ -121,9 +121,9 @@ def test_a_geotiff_keeps_its_place(run, trained):
     save("tile.tif", scene(0)[0], extratags=[*tags, (34737, "s", 0, "Réseau|".encode())])
     Path("tile.tfw").write_text("0.05")
     run("predict", f"checkpoint={trained}", "input=tile.tif", "output=out")
-    with tifffile.TiffFile("tile.tif") as image, tifffile.TiffFile("out/masks/tile.tif") as mask:
-        assert mask.geotiff_metadata == image.geotiff_metadata is not None
-        assert np.array_equal(mask.asarray(), load("out/masks/tile.png"))
+    with rasterio.open("tile.tif") as image, rasterio.open("out/masks/tile.tif") as mask:
+        assert (mask.crs, mask.transform) == (image.crs, image.transform) and mask.transform.c == 367000
+        assert np.array_equal(mask.read(1), load("out/masks/tile.png"))
     assert Path("out/masks/tile.pgw").read_text() == "0.05"
 
 

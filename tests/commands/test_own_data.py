@@ -56,7 +56,7 @@ def test_two_classes_as_0_and_255(run, tmp_path):
         *tiny_overrides(make_folders(tmp_path / "d", None, lambda mask: np.uint8(255) * (mask == 1))),
         "data.classes=[no,yes]",
     ]
-    run("train", *overrides, suggested(run("train", *overrides, fails=True)))
+    run("train", *overrides)
     assert load_json("run/metrics.json")["iou"]["yes"] is not None
 
 

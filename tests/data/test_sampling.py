@@ -144,4 +144,5 @@ def test_one_file_with_hot_pixels_does_not_set_the_value_range(tmp_path, caplog)
     hot[0, :9] = 65535
     save(root / "target/images/hot.png", hot)
     assert tiny_data(root).preprocessing.value_range == clean
-    assert "hot.png" in caplog.text
+    save(root / "target/images/far.png", scene(0)[0][..., 0].astype(np.uint16) * 250)
+    assert tiny_data(root).preprocessing.value_range[0][1] < 4096 and "far.png" in caplog.text

@@ -20,7 +20,7 @@ def inconsistencies(inventories: Sequence[Inventory]) -> list[str]:
     doubts = [record.doubt for inventory in unsettled for record in inventory.records if record.doubt]
     problems = [*_odd_bands(inventories), *(doubts or _moved_colours(unsettled))]
     for inventory in unsettled:
-        problems += [*_unsure_rotations(inventory), *_two_foregrounds(inventory)]
+        problems += [*_unsure_rotations(inventory), *_two_foregrounds(inventory), *_clear_ground(inventory)]
     return problems
 
 
@@ -64,6 +64,16 @@ def _unsure_rotations(inventory: Inventory) -> list[str]:
     if shown or inventory.image_set.mask_orientation:
         return []
     return [f"{pair.image} is turned by an EXIF tag that its mask lacks. {UPRIGHT} {STORED}" for pair, _ in turned]
+
+
+def _clear_ground(inventory: Inventory) -> list[str]:
+    with_ground = [record for record in inventory.records if record.cutout or 0 in record.classes]
+    if inventory.pairs[0].mask is None or not with_ground or not all(record.cutout for record in with_ground):
+        return []
+    return [
+        f"The images of {inventory.image_set.title} are transparent, which means no data, wherever their masks have "
+        "the first class. To learn it there, pass 'data.bands=[0,1,2]'; otherwise map it to ignore with data.values."
+    ]
 
 
 def _two_foregrounds(inventory: Inventory) -> list[str]:

@@ -14,7 +14,7 @@ from daformer_pl.data.inventory import Inventory, Record
 from daformer_pl.data.pairing import Pair
 from daformer_pl.data.storage import File
 from daformer_pl.errors import listed
-from daformer_pl.preprocessing import essential_bands
+from daformer_pl.preprocessing import take_bands, used_bands
 
 # A copy in another format is found through its mask: images whose masks are alike are decoded and compared.
 # So that this stays a small job, it is left out where many masks are alike, unless all are few and small.
@@ -28,13 +28,14 @@ class Place(NamedTuple):
     row: int
 
 
-def _pixels(file: File) -> np.ndarray:
-    return essential_bands(np.atleast_3d(read_image(file)))
+def _pixels(file: File, page: int | None) -> np.ndarray:
+    image = np.atleast_3d(read_image(file, page))
+    return take_bands(image, used_bands(image, None, str(file)))
 
 
 def is_blank(file: File, record: Record) -> bool:
     """Tiles of one colour are alike without being copies."""
-    return len(record.classes) < 2 and bool(((pixels := _pixels(file)) == pixels[0, 0]).all())
+    return len(record.classes) < 2 and bool(((pixels := _pixels(file, record.page)) == pixels[0, 0]).all())
 
 
 class Copies:
@@ -47,15 +48,15 @@ class Copies:
         for number, inventory in enumerate(trained):
             for row, (pair, record) in enumerate(zip(inventory.pairs, inventory.records, strict=True)):
                 place = number, row
-                self.alike[fingerprints[pair.image]].append(place)
+                self.alike[fingerprints[pair.image], record.page].append(place)
                 self.alike[self._mask_key(pair, record)].append(place)
         self._bytes_of = cache(lambda file: known if is_whole(known := fingerprints[file]) else fingerprint(file))
-        self._pixels_of = cache(lambda file: hashlib.sha256(_pixels(file).tobytes()).digest())
+        self._pixels_of = cache(lambda file, page: hashlib.sha256(_pixels(file, page).tobytes()).digest())
 
     def _mask_key(self, pair: Pair, record: Record) -> Hashable:
         if self.are_few or len(record.classes) >= TELLING_CLASSES or pair.mask is None:
             return record.height, record.width, *record.pixels
-        return self.fingerprints[pair.mask]
+        return self.fingerprints[pair.mask], "mask", record.page
 
     def _with_like_masks(self, pair: Pair, record: Record) -> list[tuple[int, int]]:
         places = self.alike.get(self._mask_key(pair, record), [])
@@ -65,10 +66,13 @@ class Copies:
     def file(self, place: tuple[int, int]) -> File:
         return self.trained[place[0]].pairs[place[1]].image
 
+    def _page(self, place: tuple[int, int]) -> int | None:
+        return self.trained[place[0]].records[place[1]].page
+
     def of(self, inventory: Inventory, row: int) -> list[Place]:
         """Where that image is trained on, which includes itself if it is."""
         file, record = inventory.pairs[row].image, inventory.records[row]
-        same_start = self.alike.get(self.fingerprints[file], [])
+        same_start = self.alike.get((self.fingerprints[file], record.page), [])
         found = {place for place in same_start if self.file(place) == file}
         others = {
             place
@@ -76,7 +80,11 @@ class Copies:
             if place not in found and self._bytes_of(self.file(place)) == self._bytes_of(file)
         }
         suspects = set(self._with_like_masks(inventory.pairs[row], record)) - found - others
-        others |= {place for place in suspects if self._pixels_of(self.file(place)) == self._pixels_of(file)}
+        others |= {
+            place
+            for place in suspects
+            if self._pixels_of(self.file(place), self._page(place)) == self._pixels_of(file, record.page)
+        }
         if others and not is_blank(file, record):
             found |= others
         return [Place(*place) for place in sorted(found)]

@@ -71,7 +71,8 @@ def pillow_raster(image: Image.Image) -> Raster:
         if clear is not None:
             opacity = np.frombuffer(clear if isinstance(clear, bytes) else b"\xff" * clear + b"\0", np.uint8)
             palette[: len(opacity), 3] = opacity[: len(palette)]
-    return Raster(pixels, palette, alpha=image.mode in ("LA", "RGBA"), lossy=lossy, orientation=orientation)
+    alpha, clear = image.mode in ("LA", "RGBA"), clear if palette is None else None
+    return Raster(pixels, palette, alpha=alpha, clear_colour=clear, lossy=lossy, orientation=orientation)
 
 
 def _decoded(file: File, content: bytes) -> Raster:
@@ -83,7 +84,7 @@ def _decoded(file: File, content: bytes) -> Raster:
     raster = pillow_raster(image)
     if bits < 8 and image.mode == "L":  # Pillow has stretched the values, which a mask needs as they are
         return raster._replace(pixels=raster.pixels >> (8 - bits), palette=grey_palette(bits))
-    return raster
+    return raster._replace(lossy=b"VP8 " in content[:64]) if image.format == "WEBP" else raster
 
 
 def _is_tiff(stream: IO[bytes]) -> bool:
@@ -108,9 +109,9 @@ def read_pages(file: File) -> Iterator[Raster]:
             yield _decoded(file, stream.read())
 
 
-def read_image(file: File) -> np.ndarray:
+def read_image(file: File, page: int | None = None) -> np.ndarray:
     """The values that a viewer shows."""
-    return picture_of(read_raster(file)).pixels
+    return picture_of(read_raster(file, page)).pixels
 
 
 def plain_header(file: File) -> tuple[int, int, int] | None:
@@ -121,7 +122,7 @@ def plain_header(file: File) -> tuple[int, int, int] | None:
         head = stream.read(32)
         image = _open_with_pillow(file, stream)
         ending, orientation = _ENDINGS.get(image.format or ""), _orientation(image)
-        if ending is None or image.mode not in ("L", "RGB") or _png_bits(head) == 16:
+        if ending is None or image.mode not in ("L", "RGB") or "transparency" in image.info or _png_bits(head) == 16:
             return None
         if not file.member:  # to seek in an archive's member is to unpack it
             stream.seek(-len(ending), io.SEEK_END)

@@ -20,7 +20,7 @@ class ImageSet(Options):
     values, threshold: see `MaskReader`.
     pages: whether the pages of a TIFF are so many images or the bands of one, where the files leave it open.
     mask_orientation: how a mask without an EXIF tag lies on an image that has one.
-    settled: a run has begun on these files, so those with two readings keep that of their stored values.
+    settled: a run has begun on these files, so those with two readings keep the one that it began with.
     resize: long and short side to scale to; a public set has its own. `scale` multiplies it.
     weight: its share of the draws among several sets. Those without one share a weight of 1 by their sizes.
     margins: top, bottom, left and right pixels of the resized image whose pseudo-labels are not trusted.

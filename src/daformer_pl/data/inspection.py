@@ -9,10 +9,11 @@ import numpy as np
 
 from daformer_pl.data.decoding import plain_header, read_pages, read_raster
 from daformer_pl.data.description import ImageSet
-from daformer_pl.data.masks import MaskReader, histogram
+from daformer_pl.data.masks import MaskReader
 from daformer_pl.data.measuring import Measured, measure
 from daformer_pl.data.pairing import Pair
 from daformer_pl.data.picture import picture_of
+from daformer_pl.data.planes import histogram
 from daformer_pl.data.raster import QUARTER_TURNS, Raster, upright
 from daformer_pl.data.storage import File
 from daformer_pl.errors import UserError
@@ -29,6 +30,7 @@ class Record(NamedTuple):
     values: None for 8 bits.
     pages, page: how many the file has, and which this is; None if it is the whole file.
     gaps: some of its pixels have no data. no_data: the value that it declares for them.
+    cutout: its gaps are transparency, and hold nearly all of its first class.
     orientation, mask_turn: the EXIF orientation of the image if its mask has none, and that to be given to the mask.
     """
 
@@ -45,6 +47,7 @@ class Record(NamedTuple):
     page: int | None = None
     gaps: bool = False
     no_data: float | None = None
+    cutout: bool = False
     orientation: int = 1
     mask_turn: int = 1
 
@@ -149,6 +152,7 @@ class Inspector:
             page=page,
             gaps=real is not None,
             no_data=raster.no_data,
+            cutout=real is not None and raster.alpha and not raster.georeferenced,
             orientation=raster.orientation,
         )
         return _Image(record, real)
@@ -173,6 +177,7 @@ class Inspector:
         return record._replace(
             classes=tuple(np.flatnonzero(counts).tolist()),
             pixels=tuple(counts[counts > 0].tolist()),
+            cutout=record.cutout and bool(10 * counts[0] < np.count_nonzero(ids == 0)),
             legend=mask.legend,
             foreground=mask.foreground,
             doubt=record.doubt or mask.doubt,

@@ -1,21 +1,20 @@
 """What is in every file of a set, found in parallel and cached by file."""
 
-import json
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from filelock import FileLock
 from tqdm import tqdm
 
+from daformer_pl.data.cache import Notes
 from daformer_pl.data.description import ImageSet
 from daformer_pl.data.inspection import Findings, Inspector, Record
 from daformer_pl.data.measuring import Measured
 from daformer_pl.data.pairing import Pair, find_pairs
 from daformer_pl.errors import listed
-from daformer_pl.files import cache_folder, digest, write_text
+from daformer_pl.files import digest
 from daformer_pl.labels import LabelSet
 from daformer_pl.runtime import usable_cores
 
@@ -81,12 +80,11 @@ def take_inventory(
     inspector = Inspector(image_set, read_mask, select, thorough)
     place = [path and path.resolve() for path in (image_set.images, image_set.masks, image_set.root)]
     reading = read_mask and read_mask.identity, image_set.pages, image_set.mask_orientation
-    key = digest(READING_VERSION, place, image_set.dataset, image_set.split, image_set.match, select, reading)
-    path = cache_folder("statistics") / f"{key}.json"
+    notes = Notes(digest(READING_VERSION, place, image_set.dataset, image_set.split, image_set.match, select, reading))
     stamps = [digest(*pair.image, *(pair.mask or ())) for pair in pairs]
 
-    with FileLock(path.with_suffix(".lock")):  # of several ranks or jobs, one scans and the others wait
-        cached = json.loads(path.read_bytes()) if path.exists() and not thorough else {}
+    with notes.locked():
+        cached = {} if thorough else notes.read()
         new = [index for index, stamp in enumerate(stamps) if stamp not in cached]
         results = _inspect_in_parallel([pairs[index] for index in new], inspector, image_set.title)
         for index, result in zip(new, results, strict=True):
@@ -94,13 +92,12 @@ def take_inventory(
             if not result.problems:
                 cached[stamps[index]] = result.records
         if new:
-            write_text(path, json.dumps({stamp: cached[stamp] for stamp in stamps if stamp in cached}))
+            notes.write({stamp: cached[stamp] for stamp in stamps if stamp in cached})
 
     sound = [(pair, cached[stamp]) for pair, stamp in zip(pairs, stamps, strict=True) if stamp in cached]
     records = [_record(fields) for _, found in sound for fields in found]
-    pairs = [
-        _named(pair, record) for pair, record in zip((p for p, found in sound for _ in found), records, strict=True)
-    ]
+    files = [pair for pair, found in sound for _ in found]
+    pairs = list(map(_named, files, records))
     if left_out := [str(pair.image) for pair, found in sound if not found]:
         cause = "whose masks are turned against them" if image_set.public else "that hold no data at all"
         log.warning("Leaving out images %s:%s", cause, listed(left_out, 6))

@@ -1,24 +1,19 @@
 """From a mask file to class ids, however it encodes them."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from daformer_pl.data.decoding import read_raster
-from daformer_pl.data.mask_values import IGNORED, OTHER, WHITE, Values, ValueTable, colour_name, packed, some
+from daformer_pl.data.mask_values import GREY, WHITE, Values, ValueTable, colour_name, packed, some
+from daformer_pl.data.planes import NOISE, histogram, is_black_and_white, looked_up, mapped, painted_over
 from daformer_pl.data.raster import Raster
 from daformer_pl.data.storage import File
 from daformer_pl.errors import UserError
 from daformer_pl.files import digest
 from daformer_pl.labels import IGNORE, LabelSet
-
-__all__ = ["IGNORED", "OTHER", "Mask", "MaskReader", "Values", "histogram"]
-
-NOISE = 16  # how far JPEG moves a flat area's value
-_AREA = np.ones((5, 5), np.uint8)  # wider than a soft edge
+from daformer_pl.preprocessing import real_pixels
 
 
 class Mask(NamedTuple):
@@ -26,20 +21,13 @@ class Mask(NamedTuple):
 
     legend: of a palette file that is read by index, the index and class of each colour that it shows.
     foreground: of a two-class file that is read without settings, the value that was taken for class 1.
-    doubt: the file has two readings, which this names. `ids` is that of its stored values.
+    doubt: the file has two readings, which this names. `ids` is the one that a `settled` set keeps.
     """
 
     ids: np.ndarray
     legend: dict[str, list[int]] | None = None
     foreground: int | None = None
     doubt: str | None = None
-
-
-def histogram(mask: np.ndarray) -> np.ndarray:
-    """The number of pixels of each of a uint8 mask's 256 values."""
-    rows = max(1, (1 << 24) // mask.shape[1])  # OpenCV returns float32, which is exact up to 2²⁴
-    parts = (cv2.calcHist([mask[top : top + rows]], [0], None, [256], [0, 256]) for top in range(0, len(mask), rows))
-    return sum((part.ravel().astype(np.int64) for part in parts), np.zeros(256, np.int64))
 
 
 class MaskReader:
@@ -72,20 +60,24 @@ class MaskReader:
         elif empty.all():
             mask = Mask(np.full(empty.shape, IGNORE, np.uint8))
         else:
-            mask = self._read(raster._replace(pixels=_painted_over(raster.pixels, empty)), file)
+            mask = self._read(raster._replace(pixels=painted_over(raster.pixels, empty)), file)
             mask.ids[empty] = IGNORE
         return mask._replace(doubt=doubt) if doubt else mask
 
     def _empty(self, raster: Raster, file: File) -> tuple[np.ndarray | None, str | None]:
         """A value that the user maps keeps its class, whatever the file declares."""
         empty, value, table = raster.declared_empty(), raster.no_data, self.table
-        if empty is None or value is None or not (empty := np.atleast_3d(empty).all(2)).any():
+        if empty is None or value is None or (real := real_pixels(np.atleast_3d(empty))) is None:
             return raster.absent, None
-        by_colour = table.has_colours and (raster.pixels.ndim == 3 or raster.palette is not None)
-        if value in table.given or (by_colour and value.is_integer() and raster.pixels.dtype == np.uint8):
+        is_id = 0 <= value < len(self.labels)
+        if raster.palette is not None and table.has_colours:
+            is_mapped, is_id = is_id and int(packed(raster.palette[int(value)])) in table.by_colour, False
+        else:
+            is_mapped = value in table.given or (table.has_colours and value * GREY in table.by_colour)
+        if is_mapped:
             return raster.absent, None
-        if table.given or not 0 <= value < len(self.labels):
-            return empty if raster.absent is None else empty | raster.absent, None
+        if table.given or not is_id or (table.has_colours and raster.pixels.ndim == 3):
+            return ~real if raster.absent is None else ~real | raster.absent, None
         if len(self.labels) == 2:  # there would be nothing to tell the other class from
             return raster.absent, None
         return raster.absent, (
@@ -125,7 +117,7 @@ class MaskReader:
         if not (coloured and self.table.has_colours) and (pixels[..., 1:] == pixels[..., :1]).all():
             return self._from_plane(pixels[..., 0], file, lossy)
         if coloured:
-            return Mask(_mapped(packed(pixels), partial(self.table.from_colours, file=file)))
+            return Mask(mapped(packed(pixels), partial(self.table.from_colours, file=file)))
         raise UserError(
             f"{file} has {bands} bands or pages of {pixels.dtype}, which are neither 8-bit colours, nor one-hot "
             f"planes of the {len(self.labels)} classes, nor the slices of a stack like its image. "
@@ -149,7 +141,7 @@ class MaskReader:
         if clear.all():
             mask, painted = Mask(np.zeros(clear.shape, np.uint8)), False
         else:
-            mask = self._from_bands(_painted_over(paint, clear), file, raster.lossy)
+            mask = self._from_bands(painted_over(paint, clear), file, raster.lossy)
             painted = bool(clear.any() and (mask.ids == ground).any())
         mask.ids[clear] = ground
         if table.transparent is None and ground != IGNORE and clear.any() and (painted or ground):
@@ -174,15 +166,15 @@ class MaskReader:
         if plane.dtype == np.uint16 and self.black_and_white and plane.max() == 65535 and not self.table.given:
             plane = (plane >> 8).astype(np.uint8) if np.isin(plane, (0, 65535)).all() else plane
         if plane.dtype != np.uint8 and not (plane.min() >= 0 and plane.max() <= WHITE):
-            return Mask(_mapped(plane, partial(self.table.from_values, file=file)))
+            return Mask(mapped(plane, partial(self.table.from_values, file=file)))
 
         plane, table = np.ascontiguousarray(plane, np.uint8), self.table
         values = np.flatnonzero(histogram(plane)).tolist()
         unset = self.black_and_white and not (table.given or table.has_colours)
         listed = table.given.issuperset(values) or (table.other is not None and not lossy)
-        if self.black_and_white and not listed and _is_black_and_white(plane, values, lossy):
+        if self.black_and_white and not listed and is_black_and_white(plane, values, lossy):
             return Mask(self._parted(plane > WHITE // 2), foreground=WHITE if unset else None)
-        ids = _looked_up(plane, values, table.from_values(values, file, lossy))
+        ids = looked_up(plane, values, table.from_values(values, file, lossy))
         return Mask(ids, foreground=1 if unset and 1 in values else None)
 
     def _parted(self, is_white: np.ndarray) -> np.ndarray:
@@ -196,7 +188,7 @@ class MaskReader:
         values = np.flatnonzero(histogram(indices)).tolist()
         if table.has_colours:
             by_colour = table.from_colours(colours.take(values, mode="clip").tolist(), file)
-            return Mask(_looked_up(indices, values, by_colour))
+            return Mask(looked_up(indices, values, by_colour))
 
         is_grey, brightness = np.ptp(palette, axis=1) == 0, palette.max(1)
         shown = partial(self._from_plane, file=file, lossy=False)
@@ -204,7 +196,8 @@ class MaskReader:
         two_greys = len(self.labels) == 2 and len(values) > 1 and is_grey.take(values, mode="clip").all()
         if self.threshold is not None or (is_grey.all() and greys == values):
             return shown(brightness.take(indices, mode="clip"))
-        if not (is_grey.all() or two_greys):
+        is_bitmap = brightness.tolist() == [0, WHITE] and not table.given
+        if is_bitmap or not (is_grey.all() or two_greys):
             return self._by_index(indices, values, colours, file)
 
         shades = set(brightness.tolist())
@@ -218,12 +211,14 @@ class MaskReader:
             by_index = self._by_index(indices, values, colours, file)
         except UserError:
             return by_grey
-        if raster.white_is_zero and table.given.issuperset(greys) and len(palette) > 2:
-            return by_grey
-        by_chance = not (table.given or self.black_and_white) or (table.other is not None and greys[0] == values[0])
-        if by_chance or np.array_equal(by_grey.ids, by_index.ids):
-            return by_index
-        return by_index._replace(doubt=self._inversion(file, raster.white_is_zero, values, greys))
+        if raster.white_is_zero and len(palette) > WHITE and (by_grey.ids != IGNORE).any():
+            usual, other = by_grey, by_index
+        else:
+            usual, other = by_index, by_grey
+        is_sure = not (table.given or self.black_and_white) or (usual is by_grey and table.given.issuperset(greys))
+        if is_sure or (table.other is not None and greys[0] == values[0]) or np.array_equal(usual.ids, other.ids):
+            return usual
+        return usual._replace(doubt=self._inversion(file, raster.white_is_zero, values, greys))
 
     def _by_index(self, indices: np.ndarray, values: list[int], colours: np.ndarray, file: File) -> Mask:
         is_binary = self.black_and_white and set(values) <= {0, WHITE} and not self.table.given
@@ -234,7 +229,7 @@ class MaskReader:
             for value, found in zip(values, classes.tolist(), strict=True)
             if value < len(listed) and listed.count(listed[value]) == 1
         }
-        return Mask(_looked_up(indices, values, classes), legend)
+        return Mask(looked_up(indices, values, classes), legend)
 
     def _inversion(self, file: File, white_is_zero: bool, values: list[int], greys: list[int]) -> str:
         first, second = self.labels.names[:2]
@@ -245,38 +240,3 @@ class MaskReader:
             f"'data.colours={{{first}:[0,0,0],{second}:[255,255,255]}}' if {second!r} is white in a viewer, or "
             f"'data.colours={{{first}:[255,255,255],{second}:[0,0,0]}}' if it is black."
         )
-
-
-def _is_black_and_white(plane: np.ndarray, values: list[int], lossy: bool) -> bool:
-    """Apart from soft edges and the noise of compression. A grey area, or a lone grey value, may be a class."""
-    if set(values) <= {0, WHITE}:
-        return WHITE in values
-    greys = [value for value in values if NOISE <= value <= WHITE - NOISE]
-    if values[-1] < 0.75 * WHITE or not (lossy or len(greys) > 1 or len(values) > 8):
-        return False
-    inside = partial(cv2.erode, kernel=_AREA, borderValue=0)
-    if inside(cv2.inRange(plane, np.array(NOISE), np.array(WHITE - NOISE))).any():
-        return False
-    darkest = inside(plane)
-    return lossy or not ((darkest == cv2.dilate(plane, _AREA)) & (darkest > 0) & (darkest < WHITE)).any()
-
-
-def _painted_over(pixels: np.ndarray, unwanted: np.ndarray) -> np.ndarray:
-    """With a value that occurs anyway."""
-    pixels = pixels.copy()
-    pixels[unwanted] = pixels[np.unravel_index(unwanted.argmin(), unwanted.shape)]
-    return pixels
-
-
-def _looked_up(plane: np.ndarray, values: list[int], ids: np.ndarray) -> np.ndarray:
-    table = np.zeros(256, np.uint8)
-    table[values] = ids
-    return cv2.LUT(plane, table)
-
-
-def _mapped(pixels: np.ndarray, ids_of: Callable[[list[int]], np.ndarray]) -> np.ndarray:
-    """Through a function of the distinct values. Masks are mostly long runs, so only those are sorted."""
-    flat = pixels.ravel()
-    starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
-    values, indices = np.unique(flat[starts].astype(np.int64), return_inverse=True)
-    return ids_of(values.tolist())[indices].repeat(np.diff(starts, append=len(flat))).reshape(pixels.shape)

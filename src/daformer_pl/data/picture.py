@@ -36,6 +36,8 @@ def picture_of(raster: Raster, select: Sequence[int] | None = None, bands: int |
         pixels = _inverted(pixels, raster.alpha)
     elif pixels.dtype.kind != "u":
         marks.append(_filled(pixels))
+    elif raster.clear_colour is not None and not select:
+        marks.append((np.atleast_3d(pixels) == raster.clear_colour).all(2))
 
     count = pixels.shape[-1]
     is_band = (count - 1 in select or not raster.georeferenced) if select else count == bands
@@ -73,8 +75,8 @@ def _transparent(pixels: np.ndarray, plain_array: bool) -> np.ndarray | None:
         return None
     opacity = pixels[..., -1]
     clear, opaque = opacity == 0, np.count_nonzero(opacity == np.iinfo(pixels.dtype).max)
-    if opacity.size - np.count_nonzero(clear) - opaque > SOFT_EDGE * opaque:
+    if not clear.any() or opacity.size - np.count_nonzero(clear) - opaque > SOFT_EDGE * opaque:
         return None
-    if (plain_array or not opaque) and clear.any() and np.ptp(pixels[clear], axis=0).any():
+    if (plain_array or not opaque) and np.ptp(pixels[clear], axis=0).any():
         return None
     return clear

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from daformer_pl.data.masks import IGNORED, OTHER, Values
+from daformer_pl.data.mask_values import IGNORED, OTHER, Values
 from daformer_pl.labels import CITYSCAPES, CITYSCAPES_IDS, LABEL_SETS
 
 

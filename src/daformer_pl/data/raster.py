@@ -20,6 +20,7 @@ class Raster(NamedTuple):
     palette: N×3 colours, or N×4 with their opacity, that `pixels` are indices into.
     white_is_zero: a viewer inverts these values; up to 8 bits, `palette` says so too.
     alpha: the last band is declared as opacity. Writers say so of any fourth band.
+    clear_colour: the one that a viewer shows as transparent.
     plain_array: saved from an array, whose bands need not be colours.
     no_data, absent: the declared value, and the H×W pixels that the file marks as empty in another way.
     pages, pages_are: how many images the file holds if it is a stack, and what it declares them to be.
@@ -29,6 +30,7 @@ class Raster(NamedTuple):
     palette: np.ndarray | None = None
     white_is_zero: bool = False
     alpha: bool = False
+    clear_colour: int | tuple[int, ...] | None = None
     plain_array: bool = False
     lossy: bool = False
     georeferenced: bool = False

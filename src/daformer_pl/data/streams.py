@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from daformer_pl.batch import MARGIN, PADDING, TRUSTED, Crops
-from daformer_pl.data.masks import histogram
+from daformer_pl.data.planes import histogram
 from daformer_pl.data.reading import Reader
 from daformer_pl.data.sampling import ClassSampler, RareClassSampling
 from daformer_pl.data.transforms import CropTransforms

@@ -18,7 +18,7 @@ from daformer_pl.errors import UserError
 from daformer_pl.preprocessing import Pages
 
 NARROWEST_SLICE = 32
-_COLOUR_SPACES = (PHOTOMETRIC.SEPARATED, PHOTOMETRIC.CIELAB, PHOTOMETRIC.YCBCR)
+_COLOUR_SPACES = (PHOTOMETRIC.SEPARATED, PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB, PHOTOMETRIC.ITULAB, PHOTOMETRIC.YCBCR)
 _AIDS = tifffile.FILETYPE.REDUCEDIMAGE | tifffile.FILETYPE.MASK
 _JPEG = (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
 
@@ -99,8 +99,10 @@ class TiffImages:
             pixels, alpha = self._as_rgb(index), False
         elif page.photometric == PHOTOMETRIC.PALETTE and pixels.ndim == 2:
             palette = (page.colormap.T >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
-        elif pixels.dtype == np.uint8 and (white_is_zero or np.max(page.bitspersample) < 8) and pixels.ndim == 2:
+        elif pixels.dtype == np.uint8 and (white_is_zero or page.bitspersample in range(8)) and pixels.ndim == 2:
             palette = grey_palette(page.bitspersample, white_is_zero)
+        elif pixels.dtype == np.uint8 and page.photometric == PHOTOMETRIC.RGB and page.bitspersample in range(8):
+            pixels = grey_palette(page.bitspersample)[pixels, 0]
 
         has_mask = self.count == 1 and page.photometric != PHOTOMETRIC.MASK and self._has_mask()
         no_data, absent = None, None

@@ -109,6 +109,7 @@ def ranges_by_type(inventory: Inventory, domains: Sequence[Domain]) -> dict[str,
     return {
         name: max((domain.value_range for domain in domains), key=lambda each: _overlap(found, each).sum())
         for name, found in spans.items()
+        if len(found) == len(domains[0].value_range)
     }
 
 

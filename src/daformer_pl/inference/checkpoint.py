@@ -31,7 +31,7 @@ FORMAT_VERSION = 1
 CARD_KEY = "daformer_pl"
 CHECKSUM_KEY = "daformer_pl.crc32"  # safetensors has none of its own
 TRAINING_KEY = "training"  # in a card's data: the set that was trained on, the held-out images, and the precision
-_READING_KEYS = "values", "colours", "resize", "scale"
+_READING_KEYS = "values", "colours", "threshold", "mask_orientation", "pages", "resize", "scale"
 
 
 class Card(Options):

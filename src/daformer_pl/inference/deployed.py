@@ -1,5 +1,7 @@
 """What `Predictor` does to an image of one tile, in tensor operations that can be exported for any image size."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -10,6 +12,9 @@ from daformer_pl.models.segmentor import MIN_SIDE
 from daformer_pl.preprocessing import LEVELS_GRID
 from daformer_pl.tensors import resize
 
+# Unlike max and min, these leave a traced size open.
+_larger: Callable[..., int] = torch.sym_max  # type: ignore[assignment]
+_smaller: Callable[..., int] = torch.sym_min  # type: ignore[assignment]
 _IMAGE = (1, 2, 3)  # the axes of one image of a batch
 
 
@@ -69,7 +74,7 @@ class Deployed(nn.Module):
         weights = (~missing).float()
         for axis in (2, 3):
             side = image.shape[axis]
-            step = torch.sym_max(1, side // LEVELS_GRID)
+            step = _larger(1, side // LEVELS_GRID)
             grid = torch.arange((side + step - 1) // step) * step
             image, weights = image.index_select(axis, grid), weights.index_select(axis, grid)
         counts = weights.sum((2, 3)).clamp(min=1)
@@ -86,17 +91,17 @@ class Deployed(nn.Module):
         """`fitted_size`, in whole numbers."""
         assert self.how.resize
         ends = (
-            (max(self.how.resize), torch.sym_max(height, width)),
-            (min(self.how.resize), torch.sym_min(height, width)),
+            (max(self.how.resize), _larger(height, width)),
+            (min(self.how.resize), _smaller(height, width)),
         )
         return tuple(
-            torch.sym_max(1, torch.sym_min(*((2 * side * wanted + now) // (2 * now) for wanted, now in ends)))
+            _larger(1, _smaller(*((2 * side * wanted + now) // (2 * now) for wanted, now in ends)))
             for side in (height, width)
         )
 
     def _logits(self, images: Tensor) -> Tensor:
         size = images.shape[-2:]
-        return resize(self.network(resize(images, tuple(torch.sym_max(side, MIN_SIDE) for side in size))), size)
+        return resize(self.network(resize(images, tuple(_larger(side, MIN_SIDE) for side in size))), size)
 
     def example(self, batch: int, height: int, width: int) -> Tensor:
         select, generator = self.how.select, torch.Generator().manual_seed(0)

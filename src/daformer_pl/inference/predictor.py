@@ -92,8 +92,8 @@ class Predictor:
         """The pages of a stack with their numbers, or the whole file."""
         how, pages = self.preprocessing, read_pages(file)
         first = next(pages)
-        as_many_as_bands = first.pages == how.bands != 3 or (how.select and how.bands > 3)
-        if first.is_stack(how.pages or ("bands" if as_many_as_bands else None)):
+        fits_as_bands = first.pages == how.bands != 3 or (how.pages is None and len(set(how.select or ())) > 1)
+        if first.is_stack("bands" if fits_as_bands else how.pages):
             yield from enumerate(chain([first], pages))
             return
         if first.pages > 1 and first.pages != how.bands and not how.select:

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 from daformer_pl.batch import TrainingBatch, ValidationImage
 from daformer_pl.data.cache import ArrayCache
+from daformer_pl.data.consistency import usual_bands
 from daformer_pl.data.description import ImageSet
 from daformer_pl.data.inventory import Inventory
 from daformer_pl.data.reading import Reader
@@ -69,7 +70,8 @@ class DomainDataModule(pl.LightningDataModule):
         source, target, validation = self.sets
         take = partial(Survey.take, self.labels, source, select=self._given.select, thorough=thorough)
         survey = take(target, validation)
-        if _pages(survey.source) == "images" and _pages(survey.target) == "bands":  # only masks can tell
+        has_grey_stacks = _pages(survey.source) == "images" and usual_bands(survey.source) == 3
+        if has_grey_stacks and _pages(survey.target) == "bands":  # without masks, only the source can tell
             survey = take([each.model_copy(update={"pages": each.pages or "images"}) for each in target], validation)
         return survey.with_holdout() if survey.source and not self.sets[2] else survey
 
