@@ -95,6 +95,16 @@ def test_an_oracle_is_scored_on_its_own_holdout(run, folders):
     assert load_json("scored/metrics.json") == load_json("run/metrics.json")
 
 
+def test_the_held_out_slices_of_a_stack_are_scored_again(run, folders):
+    images, masks = map(np.stack, zip(*map(scene, range(10)), strict=True))
+    save("stack/images/a.tif", images, photometric="rgb")
+    save("stack/masks/a.tif", masks, photometric="minisblack")
+    run("train", *tiny_overrides(folders), "data.source.images=stack/images", "data.source.masks=stack/masks")
+    run("evaluate", "checkpoint=run", "output=scored", "trainer.accelerator=cpu")
+    assert load_json("scored/metrics.json") == load_json("run/metrics.json")
+    assert load_json("run/metrics.json")["images"] == 1
+
+
 def test_training_images_are_scored_only_as_such(run, trained):
     command = ["evaluate", f"checkpoint={trained}", "output=scored"]
     command += named(shutil.copytree(trained.parent / "data/source", "copy"))

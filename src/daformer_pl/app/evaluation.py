@@ -23,7 +23,7 @@ from daformer_pl.lightning.module import DAFormerModule
 from daformer_pl.lightning.pictures import Pictures
 from daformer_pl.lightning.progress import StepProgress
 from daformer_pl.options import Options, UserPath
-from daformer_pl.run_folder import RunFolder
+from daformer_pl.run_folder import RunFolder, is_free
 from daformer_pl.runtime import tune_allocator
 from daformer_pl.uda.method import Method
 
@@ -71,7 +71,7 @@ def _data_settings(config: dict[str, Any], given_keys: list[str], card: Card) ->
         return DataSettings.parse(config["data"] | inherited, "data")
     data = OmegaConf.create({"data": _own_data(config, card)})
     if {"data.val.images", "data.val.dataset"} & set(given_keys):
-        data.data.val, data.data["values"] = config["data"]["val"], card.reading_settings()["values"]
+        data.data = _own_data(config, card) | card.reading_settings() | {"val": config["data"]["val"]}
     given = OmegaConf.create(config)
     for key in given_keys:
         if key.startswith("data."):
@@ -82,10 +82,8 @@ def _data_settings(config: dict[str, Any], given_keys: list[str], card: Card) ->
 def _scored_sets(data: DataSettings, config: dict[str, Any], given_keys: list[str], card: Card) -> list[ImageSet]:
     """A folder of the run's own that is merely named again is read as the run read it."""
     sets = data.sets("val")
-    naming = {"data.val.images", "data.val.masks", "data.val.split"}
-    if "data.val.images" in given_keys and all(
-        key in naming for key in given_keys if key.startswith(("data", "file", "experiment"))
-    ):
+    given = {key for key in given_keys if key.startswith(("data", "experiment")) and not is_free(key)}
+    if "file" not in given_keys and given - {"data.val.split"} == {"data.val.images", "data.val.masks"}:
         own = DataSettings.parse(_own_data(config, card), "data")
         known = {
             _folders(each): each if role == "val" else each.model_copy(update={"match": None, "name": None})

@@ -6,6 +6,7 @@ from itertools import chain, zip_longest
 
 from daformer_pl.data.copies import is_blank
 from daformer_pl.data.fingerprints import is_whole
+from daformer_pl.data.storage import File
 from daformer_pl.data.survey import HOLDOUT, Survey
 from daformer_pl.errors import UserError, listed
 from daformer_pl.files import digest, write_text
@@ -15,9 +16,14 @@ ROLES = "source", "target", "validation"
 
 
 def _entries(survey: Survey, role: str) -> list[list[Entry]]:
-    known = survey.fingerprints
+    def content(file: File | None, page: int | None) -> str:
+        return "" if file is None else survey.fingerprints[file] + ("" if page is None else f"/{page}")
+
     return [
-        [(pair.name, known[pair.image], known[pair.mask] if pair.mask else "") for pair in inventory.pairs]
+        [
+            (pair.name, content(pair.image, record.page), content(pair.mask, record.page))
+            for pair, record in zip(inventory.pairs, inventory.records, strict=True)
+        ]
         for inventory in getattr(survey, role)
     ]
 

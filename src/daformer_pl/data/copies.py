@@ -4,7 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
+from itertools import chain
 
 import numpy as np
 
@@ -20,12 +20,11 @@ from daformer_pl.preprocessing import take_bands, used_bands
 # So that this stays a small job, it is left out where many masks are alike, unless all are few and small.
 MOST_ALIKE = 32
 FEW_IMAGES, FEW_PIXELS = 1000, 32_000_000
+BLANK_PIXELS_PER_BYTE = 5  # at least, in any compressed format
 TELLING_CLASSES = 4  # with fewer, the class counts of a large set often agree by chance
 
 
-class Place(NamedTuple):
-    inventory: int
-    row: int
+Place = tuple[int, int]  # a set's number, and a row in it
 
 
 def _pixels(file: File, page: int | None) -> np.ndarray:
@@ -35,7 +34,8 @@ def _pixels(file: File, page: int | None) -> np.ndarray:
 
 def is_blank(file: File, record: Record) -> bool:
     """Tiles of one colour are alike without being copies."""
-    return len(record.classes) < 2 and bool(((pixels := _pixels(file, record.page)) == pixels[0, 0]).all())
+    worth_decoding = len(record.classes) < 2 or BLANK_PIXELS_PER_BYTE * file.version[0] < record.height * record.width
+    return worth_decoding and bool(((pixels := _pixels(file, record.page)) == pixels[0, 0]).all())
 
 
 class Copies:
@@ -43,7 +43,8 @@ class Copies:
 
     def __init__(self, trained: Sequence[Inventory], fingerprints: Mapping[File, str]) -> None:
         self.trained, self.fingerprints = trained, fingerprints
-        self.alike: dict[Hashable, list[tuple[int, int]]] = defaultdict(list)
+        self.alike: dict[Hashable, list[Place]] = defaultdict(list)
+        self._found: dict[Hashable, list[Place]] = {}
         self.are_few = sum(map(len, trained)) <= FEW_IMAGES
         for number, inventory in enumerate(trained):
             for row, (pair, record) in enumerate(zip(inventory.pairs, inventory.records, strict=True)):
@@ -58,47 +59,42 @@ class Copies:
             return record.height, record.width, *record.pixels
         return self.fingerprints[pair.mask], "mask", record.page
 
-    def _with_like_masks(self, pair: Pair, record: Record) -> list[tuple[int, int]]:
+    def _with_like_masks(self, pair: Pair, record: Record) -> list[Place]:
         places = self.alike.get(self._mask_key(pair, record), [])
         is_small_job = self.are_few and len(places) * record.height * record.width <= FEW_PIXELS
         return places if is_small_job or (len(record.classes) > 1 and len(places) <= MOST_ALIKE) else []
 
-    def file(self, place: tuple[int, int]) -> File:
-        return self.trained[place[0]].pairs[place[1]].image
+    def _image(self, place: Place) -> tuple[File, int | None]:
+        inventory, row = self.trained[place[0]], place[1]
+        return inventory.pairs[row].image, inventory.records[row].page
 
-    def _page(self, place: tuple[int, int]) -> int | None:
-        return self.trained[place[0]].records[place[1]].page
-
-    def of(self, inventory: Inventory, row: int) -> list[Place]:
-        """Where that image is trained on, which includes itself if it is."""
-        file, record = inventory.pairs[row].image, inventory.records[row]
-        same_start = self.alike.get((self.fingerprints[file], record.page), [])
-        found = {place for place in same_start if self.file(place) == file}
-        others = {
-            place
-            for place in same_start
-            if place not in found and self._bytes_of(self.file(place)) == self._bytes_of(file)
-        }
-        suspects = set(self._with_like_masks(inventory.pairs[row], record)) - found - others
-        others |= {
-            place
-            for place in suspects
-            if self._pixels_of(self.file(place), self._page(place)) == self._pixels_of(file, record.page)
-        }
-        if others and not is_blank(file, record):
-            found |= others
-        return [Place(*place) for place in sorted(found)]
+    def of(self, inventory: Inventory, row: int) -> Sequence[Place]:
+        """Where that image is trained on, which includes itself if it is. Nowhere, for one of several blank ones."""
+        pair, record = inventory.pairs[row], inventory.records[row]
+        file, start = pair.image, (self.fingerprints[pair.image], record.page)
+        same_start, suspects = self.alike.get(start, []), self._with_like_masks(pair, record)
+        if all(self._image(place) == (file, record.page) for place in chain(same_start, suspects)):
+            return same_start
+        # Worked out once for each content, however many files hold it
+        content = self._bytes_of(file), record.page, self._mask_key(pair, record)
+        if content not in self._found:
+            found = {place for place in same_start if self._bytes_of(self._image(place)[0]) == content[0]}
+            for place in set(suspects) - found:
+                if self._pixels_of(*self._image(place)) == self._pixels_of(file, record.page):
+                    found.add(place)
+            self._found[content] = [] if found and is_blank(file, record) else sorted(found)
+        return self._found[content]
 
     def leaks(self, scored: Sequence[Inventory]) -> Iterator[str]:
         for inventory in scored:
             lines = []
             for row, pair in enumerate(inventory.pairs):
                 for place in self.of(inventory, row)[:1]:
-                    copy = self.file(place)
+                    copy = self._image(place)[0]
                     if copy == pair.image:
                         lines.append(str(copy))
                     # A public set's own splits are scored as everyone scores them.
-                    elif not (inventory.image_set.public and self.trained[place.inventory].image_set.public):
+                    elif not (inventory.image_set.public and self.trained[place[0]].image_set.public):
                         lines.append(f"{pair.image} is a copy of {copy}")
             if lines:
                 yield (

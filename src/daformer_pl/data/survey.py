@@ -154,7 +154,7 @@ class Survey:
                 continue
             if trained[0][index] and (spare < shows[index]).any():
                 continue
-            places = copies.of(first, index)
+            places = copies.of(first, index) or [(0, index)]
             cost = shows[[row for number, row in places if number == 0 and trained[0][row]]].sum(0)
             if (spare < cost).any():
                 too_common.update(places)

@@ -31,7 +31,8 @@ FORMAT_VERSION = 1
 CARD_KEY = "daformer_pl"
 CHECKSUM_KEY = "daformer_pl.crc32"  # safetensors has none of its own
 TRAINING_KEY = "training"  # in a card's data: the set that was trained on, the held-out images, and the precision
-_READING_KEYS = "values", "colours", "threshold", "mask_orientation", "pages", "resize", "scale"
+_MASK_KEYS = "values", "threshold", "mask_orientation", "pages"
+_READING_KEYS = *_MASK_KEYS, "colours", "resize", "scale"
 
 
 class Card(Options):
@@ -49,8 +50,8 @@ class Card(Options):
         if self.data is None:
             return {}
         settings = {key: self.data[key] for key in _READING_KEYS if key in self.data}
-        values = self.data.get("val", {}).get("values")  # the source's own are for the source alone
-        return settings | {"values": values} if isinstance(values, dict) else settings
+        scored = self.data.get("val", {})  # whose own hold for other images too; the source's own do not
+        return settings | {key: scored[key] for key in _MASK_KEYS if not isinstance(scored.get(key), list | None)}
 
 
 class TrainedModel(NamedTuple):
