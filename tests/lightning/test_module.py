@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import pytorch_lightning as pl
 import torch
-from helpers import Hooks, make_folders, quiet_trainer, tiny_data, tiny_module
+from helpers import Hooks, make_folders, quiet_trainer, save, scene, tiny_data, tiny_module
 from timm.layers import DropPath
 from torch import nn
 
@@ -56,6 +56,8 @@ def test_the_teacher_moves_at_0_999_in_16_bits(folders, device, precision):
 def test_constant_images_and_ignored_masks_give_finite_losses(tmp_path, device, precision):
     masks = iter([np.full((64, 80), 255, np.uint8)] * 4)
     root = make_folders(tmp_path / "d", np.zeros_like, lambda mask: next(masks, mask // 2 * 2))
+    for index in range(5):  # or they are copies of the source's
+        save(root / f"val/images/{index}.png", scene(index)[0])
     losses = []
     record = Hooks(on_train_batch_end=lambda trainer, module, outputs, *_: losses.append(outputs["losses"]))
     data = tiny_data(root, rcs=None, batch_size=1)

@@ -158,7 +158,8 @@ def test_strips_change_neither_the_losses_nor_the_pseudo_labels(monkeypatch):
         return losses, torch.autograd.grad(sum(losses), logits), pseudo, labeller.policy.expected
 
     whole = results()
-    monkeypatch.setattr(strips, "STRIP_VALUES", 4000)
+    monkeypatch.setattr(strips, "WHOLE_VALUES", 4000)
+    monkeypatch.setattr(strips, "CPU_STRIP_VALUES", 4000)
     assert len(strips.strips(logits, (45, 37))) == 7
     torch.testing.assert_close(results(), whole)
 

@@ -22,7 +22,8 @@ from daformer_pl.runtime import default_device, resolve_precision
 # Lightning's advice that does not apply here
 _NOISE = (
     r".*(does not have many workers|module\(s\) in eval mode|isinstance\(treespec, LeafSpec\)|sync_dist=True"
-    r"|resuming from a checkpoint that ended before|`srun` command is available|Total length of `list`)"
+    r"|resuming from a checkpoint that ended before|`srun` command is available|`broadcast_buffers` is deprecated"
+    r"|Total length of `list`)"
 )
 
 

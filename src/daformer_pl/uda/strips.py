@@ -6,11 +6,14 @@ from torch import Tensor
 
 from daformer_pl.tensors import resize, resized_rows
 
-STRIP_VALUES = 1 << 24  # the paper's batch is one strip
+WHOLE_VALUES = 1 << 24  # up to here there is one strip, as for the paper's batch
+CPU_STRIP_VALUES = 1 << 22  # larger ones fragment the heap
 
 
 def strips(logits: Tensor, size: Sequence[int]) -> list[slice]:
-    rows = max(1, STRIP_VALUES // (len(logits) * logits.shape[1] * size[1]))
+    per_row = len(logits) * logits.shape[1] * size[1]
+    values = WHOLE_VALUES if per_row * size[0] <= WHOLE_VALUES or not logits.is_cpu else CPU_STRIP_VALUES
+    rows = max(1, values // per_row)
     return [slice(top, min(top + rows, size[0])) for top in range(0, size[0], rows)]
 
 
