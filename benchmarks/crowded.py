@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from daformer_pl.data.demo import HEIGHT, Scene, _photographed
-from daformer_pl.pictures import save_picture
+from daformer_pl.core.drawing import save_picture
 
 SPLITS = {"train": 300, "val": 60}
 

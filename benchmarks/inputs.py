@@ -11,9 +11,9 @@ from PIL import Image
 
 from daformer_pl import Architecture, build_segmentor
 from daformer_pl.inference.checkpoint import Card, TrainedModel, save_slim
-from daformer_pl.labels import CITYSCAPES, CITYSCAPES_IDS
-from daformer_pl.pictures import save_picture
-from daformer_pl.preprocessing import Preprocessing
+from daformer_pl.core.labels import CITYSCAPES, CITYSCAPES_IDS
+from daformer_pl.core.drawing import save_picture
+from daformer_pl.core.preprocessing import Preprocessing
 
 
 def scene(seed: int, width: int, height: int) -> tuple[np.ndarray, np.ndarray]:

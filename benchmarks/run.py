@@ -23,14 +23,14 @@ import torch
 
 from daformer_pl import Architecture, DomainDataModule, ImageSet, Predictor, build_segmentor
 from daformer_pl.data.sampling import PAPER_SAMPLING
-from daformer_pl.labels import CITYSCAPES
-from daformer_pl.lightning.checkpointing import AtomicCheckpointIO
+from daformer_pl.core.labels import CITYSCAPES
+from daformer_pl.lightning.callbacks.checkpointing import AtomicCheckpointIO
 from daformer_pl.models.decoders import DECODERS
 from daformer_pl.models.encoders import DILATED_CNNS, MIT_DEPTHS
 from daformer_pl.models.segmentor import Segmentor
-from daformer_pl.preprocessing import Preprocessing
-from daformer_pl.run_folder import RunFolder
-from daformer_pl.runtime import autocast, default_device, tune_allocator
+from daformer_pl.core.preprocessing import Preprocessing
+from daformer_pl.core.run_folder import RunFolder
+from daformer_pl.core.runtime import autocast, default_device, tune_allocator
 from daformer_pl.uda.terms import View, cross_entropy
 
 GPU = torch.cuda.is_available()

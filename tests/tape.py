@@ -6,7 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from daformer_pl.lightning.replay import Replaying
+from daformer_pl.lightning.callbacks.replay import Replaying
 
 
 def _memory_of(tree):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from helpers import load_json, tiny_overrides
 
-from daformer_pl.run_folder import RunFolder
+from daformer_pl.core.run_folder import RunFolder
 
 STORED = Path(__file__).with_name("loss_curves.json")
 COMMON = ["schedule.steps=6", "trainer.log_every=1", "trainer.precision=32", "trainer.accelerator=cpu", "run_dir=run"]

@@ -3,7 +3,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torchmetrics.functional.classification import multiclass_confusion_matrix
 
-from daformer_pl.metrics import Confusion
+from daformer_pl.core.metrics import Confusion
 
 
 class Largest(TorchDispatchMode):

@@ -8,7 +8,7 @@ from helpers import load_json, make_folders, quiet_trainer, tiny_data, tiny_modu
 
 from daformer_pl import Method
 from daformer_pl.inference.checkpoint import load_model
-from daformer_pl.run_folder import RunFolder
+from daformer_pl.core.run_folder import RunFolder
 
 
 def test_format_1(run):

@@ -8,7 +8,7 @@ from daformer_pl.app.naming import run_config
 
 def _check(config: DictConfig) -> None:
     values = run_config(config)
-    from daformer_pl.app.checking import check
+    from daformer_pl.runs.checking import check
 
     check(values)
 

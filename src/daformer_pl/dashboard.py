@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from daformer_pl.errors import short_errors
+from daformer_pl.core.errors import short_errors
 
 
 def main() -> None:
@@ -16,7 +16,7 @@ def main() -> None:
     parser.add_argument("--project", help="instead of the run's")
     parser.add_argument("--entity", help="instead of the run's, or your default one")
     arguments = parser.parse_args()
-    from daformer_pl.app.workspace import create_dashboard
+    from daformer_pl.runs.workspace import create_dashboard
 
     with short_errors():
         print(create_dashboard(arguments.folder, arguments.project, arguments.entity))

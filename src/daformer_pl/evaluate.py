@@ -8,7 +8,7 @@ from daformer_pl.app.cli import plain, run_command
 
 def _evaluate(config: DictConfig) -> None:
     values = plain(config)
-    from daformer_pl.app.evaluation import evaluate
+    from daformer_pl.runs.evaluation import evaluate
 
     evaluate(values, [override.partition("=")[0].lstrip("+") for override in HydraConfig.get().overrides.task])
 

@@ -7,7 +7,7 @@ from daformer_pl.app.cli import plain, run_command
 
 def _export(config: DictConfig) -> None:
     values = plain(config)
-    from daformer_pl.app.deployment import export
+    from daformer_pl.runs.deployment import export
 
     export(values)
 

@@ -7,7 +7,7 @@ from daformer_pl.app.cli import plain, run_command
 
 def _predict(config: DictConfig) -> None:
     values = plain(config)
-    from daformer_pl.app.deployment import predict
+    from daformer_pl.runs.deployment import predict
 
     predict(values)
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from daformer_pl.errors import UserError, short_errors
+from daformer_pl.core.errors import UserError, short_errors
 
 
 def main() -> None:

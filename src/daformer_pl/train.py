@@ -14,7 +14,7 @@ def _train(config: DictConfig) -> None:
     if HydraConfig.get().mode == RunMode.MULTIRUN:
         sweep.run_job()
         return
-    from daformer_pl.app.training import train
+    from daformer_pl.runs.training import train
 
     train(values)
 

@@ -11,7 +11,7 @@ from omegaconf import OmegaConf
 
 from daformer_pl import Method, Schedule
 from daformer_pl.app.cli import plain
-from daformer_pl.app.settings import Settings
+from daformer_pl.runs.settings import Settings
 from daformer_pl.app.user_file import load_user_file
 from daformer_pl.data.sampling import PAPER_SAMPLING
 

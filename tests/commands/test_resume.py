@@ -12,9 +12,9 @@ from filelock import FileLock
 from helpers import assert_same_bits, finish, load_json, start, tiny_overrides, training_state
 
 from daformer_pl.inference.checkpoint import read_card
-from daformer_pl.lightning.checkpointing import Checkpointing
+from daformer_pl.lightning.callbacks.checkpointing import Checkpointing
 from daformer_pl.lightning.module import DAFormerModule
-from daformer_pl.run_folder import RunFolder
+from daformer_pl.core.run_folder import RunFolder
 
 RUN = RunFolder(Path("run"))
 EVERYTHING = ["data.things=[box]", "data.augment=[HorizontalFlip]", "data.crop=48", "encoder.drop_path=0.1"]
@@ -76,7 +76,7 @@ def test_a_finished_or_different_run_is_never_overwritten(run, folders):
 
 
 def test_a_folder_in_use_or_with_foreign_files_is_refused(run, folders, monkeypatch):
-    monkeypatch.setattr("daformer_pl.app.claim.LOCK_PATIENCE", 0)
+    monkeypatch.setattr("daformer_pl.runs.claim.LOCK_PATIENCE", 0)
     RUN.path.mkdir()
     with FileLock("run/.lock"):
         assert "Another process" in run("train", *tiny_overrides(folders), fails=True)

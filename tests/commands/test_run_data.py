@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from helpers import assert_same_bits, load, load_json, make_folders, save, scene, tiny_overrides, training_state
 
-from daformer_pl.lightning.checkpointing import Checkpointing
+from daformer_pl.lightning.callbacks.checkpointing import Checkpointing
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 from helpers import LABELS, load, make_folders, save, scene, tiny_data
 
 from daformer_pl import DomainDataModule, ImageSet, LabelSet, RareClassSampling
-from daformer_pl.batch import MARGIN, PADDING, TRUSTED
+from daformer_pl.core.batch import MARGIN, PADDING, TRUSTED
 from daformer_pl.data import cache, inventory
 from daformer_pl.data.sampling import PAPER_SAMPLING, class_probabilities
 

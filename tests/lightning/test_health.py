@@ -7,7 +7,7 @@ import torch
 from helpers import Hooks, load_json, quiet_trainer, tiny_data, tiny_module
 
 from daformer_pl import Method
-from daformer_pl.lightning.health import fallen, missing
+from daformer_pl.lightning.callbacks.health import fallen, missing
 
 RECORDED = load_json(Path(__file__).with_name("recorded_shares.json"))  # real runs' logs, with their final target IoU
 
@@ -39,7 +39,7 @@ def test_real_runs_are_warned_of_exactly_the_classes_they_lost(name):
 
 @pytest.mark.parametrize("resumed", [False, True])
 def test_a_class_lost_at_once_and_one_never_found_are_each_named_once(folders, caplog, monkeypatch, resumed):
-    monkeypatch.setattr("daformer_pl.lightning.health.SHORTEST_WINDOW", 2)
+    monkeypatch.setattr("daformer_pl.lightning.callbacks.health.SHORTEST_WINDOW", 2)
 
     def set_teachers_favourite(trainer, module, *_):
         module.network.decoder.classifier.bias.data = 1e4 * torch.eye(3)[int(trainer.global_step < 2)]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from helpers import finish, start, tiny_overrides
 
-from daformer_pl.run_folder import RunFolder
+from daformer_pl.core.run_folder import RunFolder
 
 
 def test_a_run_with_loader_workers_ends_when_it_is_stopped_in_a_validation(folders):

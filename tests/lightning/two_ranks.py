@@ -9,8 +9,8 @@ import torch
 from helpers import quiet_trainer, tiny_data, tiny_module
 
 from daformer_pl import Method
-from daformer_pl.batch import Prediction
-from daformer_pl.uda.ranks import mean_over_ranks
+from daformer_pl.core.batch import Prediction
+from daformer_pl.core.collectives import mean_over_ranks
 from daformer_pl.uda.terms import FeatureDistanceTerm, View
 
 

@@ -11,7 +11,7 @@ from daformer_pl.inference.checkpoint import Card, TrainedModel, load_model, sav
 from daformer_pl.inference.onnx_export import TOLERANCE, export_onnx
 from daformer_pl.models.decoders import DECODERS
 from daformer_pl.models.encoders import DILATED_CNNS, MIT_DEPTHS
-from daformer_pl.preprocessing import Preprocessing
+from daformer_pl.core.preprocessing import Preprocessing
 from daformer_pl.uda.terms import View, cross_entropy
 
 QUICK_ENCODERS = ["mit_b0", "resnest50", "test_vit"]

@@ -15,7 +15,7 @@ from daformer_pl.models import attention
 from daformer_pl.models.authors import import_segmentor
 from daformer_pl.models.decoders.blocks import PooledContext
 from daformer_pl.models.depthwise import DepthwiseConv
-from daformer_pl.tensors import resize
+from daformer_pl.core.tensors import resize
 from daformer_pl.uda.terms import View, cross_entropy
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from daformer_pl.models import tiling
-from daformer_pl.tensors import resize, to_unit_range
+from daformer_pl.core.tensors import resize, to_unit_range
 
 sides = st.integers(32, 90)
 

@@ -11,10 +11,10 @@ from parity import recipe
 from torch.utils.data import DataLoader
 
 from daformer_pl import DAFormerModule, Method, Schedule
-from daformer_pl.batch import TRUSTED, Crops, TrainingBatch
-from daformer_pl.labels import CITYSCAPES
+from daformer_pl.core.batch import TRUSTED, Crops, TrainingBatch
+from daformer_pl.core.labels import CITYSCAPES
 from daformer_pl.models.authors import convert, import_segmentor
-from daformer_pl.preprocessing import Preprocessing
+from daformer_pl.core.preprocessing import Preprocessing
 from daformer_pl.uda import mixing
 from daformer_pl.uda.augment import NO_AUGMENTATION
 

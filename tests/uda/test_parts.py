@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from daformer_pl import Architecture, build_segmentor
-from daformer_pl.batch import TRUSTED, Crops, Head, Prediction
+from daformer_pl.core.batch import TRUSTED, Crops, Head, Prediction
 from daformer_pl.uda import augment, mixing, policies, strips
 from daformer_pl.uda.pseudo_labels import PseudoLabeller, SelfTraining
 from daformer_pl.uda.teacher import Frozen, Teacher

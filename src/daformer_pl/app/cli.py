@@ -15,7 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from daformer_pl.app.user_file import DEEPEST, load_user_file
-from daformer_pl.errors import UserError, first_line, short_errors
+from daformer_pl.core.errors import UserError, first_line, short_errors
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"  # wheel or checkout

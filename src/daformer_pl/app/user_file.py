@@ -8,7 +8,7 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from daformer_pl.errors import UserError, first_line
+from daformer_pl.core.errors import UserError, first_line
 
 DEEPEST, MOST_VALUES = 12, 100_000
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from daformer_pl.files import atomic_write, cache_folder
+from daformer_pl.core.files import atomic_write, cache_folder
 
 log = logging.getLogger(__name__)
 

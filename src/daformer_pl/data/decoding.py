@@ -14,7 +14,7 @@ from daformer_pl.data.picture import picture_of
 from daformer_pl.data.raster import MAX_PIXELS, QUARTER_TURNS, TIFF_STARTS, Raster, grey_palette, too_large, upright
 from daformer_pl.data.storage import File
 from daformer_pl.data.tiff import TiffImages
-from daformer_pl.errors import UserError, first_line
+from daformer_pl.core.errors import UserError, first_line
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".gif", ".pgm", ".jp2", *TIFF_SUFFIXES)

@@ -7,10 +7,10 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from daformer_pl.data.masks import MaskReader
 from daformer_pl.data.public import PUBLIC_SETS, PublicSet
-from daformer_pl.errors import UserError, unknown_choice
-from daformer_pl.labels import LabelSet
-from daformer_pl.options import Options, UserPath
-from daformer_pl.preprocessing import Pages
+from daformer_pl.core.errors import UserError, unknown_choice
+from daformer_pl.core.labels import LabelSet
+from daformer_pl.core.options import Options, UserPath
+from daformer_pl.core.preprocessing import Pages
 
 
 class ImageSet(Options):

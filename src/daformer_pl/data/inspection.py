@@ -16,9 +16,9 @@ from daformer_pl.data.picture import picture_of
 from daformer_pl.data.planes import histogram
 from daformer_pl.data.raster import QUARTER_TURNS, Raster, upright
 from daformer_pl.data.storage import File
-from daformer_pl.errors import UserError
-from daformer_pl.labels import IGNORE
-from daformer_pl.preprocessing import finite, real_pixels, take_bands, used_bands
+from daformer_pl.core.errors import UserError
+from daformer_pl.core.labels import IGNORE
+from daformer_pl.core.preprocessing import finite, real_pixels, take_bands, used_bands
 
 STORED = "If the masks were drawn on the pixels as they are stored, pass data.mask_orientation=stored."
 UPRIGHT = "If the masks were drawn on the images as a viewer shows them, pass data.mask_orientation=upright."

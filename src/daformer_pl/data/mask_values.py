@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from daformer_pl.data.storage import File
-from daformer_pl.errors import UserError
-from daformer_pl.labels import IGNORE, LabelSet
+from daformer_pl.core.errors import UserError
+from daformer_pl.core.labels import IGNORE, LabelSet
 
 Values = Mapping[int | str, int | str]
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daformer_pl.preprocessing import levels
+from daformer_pl.core.preprocessing import levels
 
 OUTLIERS = 1e-4  # hot and dead pixels do not set the value range
 FAR = 4  # times the span of the other values

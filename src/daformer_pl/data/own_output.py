@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from daformer_pl.errors import UserError
-from daformer_pl.files import digest
+from daformer_pl.core.errors import UserError
+from daformer_pl.core.files import digest
 
 LEDGER = ".predictions"
 PREDICTION_FOLDERS = "masks", "overlays", "confidence"

@@ -22,7 +22,7 @@ from daformer_pl.data.name_rules import (
 )
 from daformer_pl.data.public import PublicSet
 from daformer_pl.data.storage import File, list_files
-from daformer_pl.errors import UserError, listed
+from daformer_pl.core.errors import UserError, listed
 
 log = logging.getLogger(__name__)
 

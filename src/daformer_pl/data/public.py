@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from daformer_pl.data.mask_values import IGNORED, OTHER, Values
-from daformer_pl.labels import CITYSCAPES, CITYSCAPES_IDS, LABEL_SETS
+from daformer_pl.core.labels import CITYSCAPES, CITYSCAPES_IDS, LABEL_SETS
 
 
 @dataclass(frozen=True)

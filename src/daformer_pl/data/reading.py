@@ -13,9 +13,9 @@ from daformer_pl.data.masks import MaskReader
 from daformer_pl.data.picture import picture_of
 from daformer_pl.data.raster import upright
 from daformer_pl.data.value_range import ranges_by_type
-from daformer_pl.files import digest
-from daformer_pl.labels import LabelSet
-from daformer_pl.preprocessing import Conformed, Preprocessing, fit, fitted_size
+from daformer_pl.core.files import digest
+from daformer_pl.core.labels import LabelSet
+from daformer_pl.core.preprocessing import Conformed, Preprocessing, fit, fitted_size
 
 
 class Reader:

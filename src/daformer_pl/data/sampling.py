@@ -3,7 +3,7 @@
 import numpy as np
 from pydantic import NonNegativeInt, PositiveFloat
 
-from daformer_pl.options import Options, Share, Weight
+from daformer_pl.core.options import Options, Share, Weight
 
 
 class RareClassSampling(Options):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from daformer_pl.data.own_output import SIGNS, own_files
-from daformer_pl.errors import UserError
+from daformer_pl.core.errors import UserError
 
 
 class File(NamedTuple):

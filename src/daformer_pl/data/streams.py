@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import torch
 
-from daformer_pl.batch import MARGIN, PADDING, TRUSTED, Crops
+from daformer_pl.core.batch import MARGIN, PADDING, TRUSTED, Crops
 from daformer_pl.data.planes import histogram
 from daformer_pl.data.reading import Reader
 from daformer_pl.data.sampling import ClassSampler, RareClassSampling
 from daformer_pl.data.transforms import CropTransforms
-from daformer_pl.labels import IGNORE
+from daformer_pl.core.labels import IGNORE
 
 REDRAWS = 10
 

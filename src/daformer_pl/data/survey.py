@@ -18,10 +18,10 @@ from daformer_pl.data.fingerprints import fingerprints_of
 from daformer_pl.data.inventory import Inventory, take_inventory
 from daformer_pl.data.storage import File
 from daformer_pl.data.value_range import ValueRange, common_range
-from daformer_pl.errors import UserError, listed
-from daformer_pl.files import digest
-from daformer_pl.labels import LabelSet
-from daformer_pl.preprocessing import fitted_size
+from daformer_pl.core.errors import UserError, listed
+from daformer_pl.core.files import digest
+from daformer_pl.core.labels import LabelSet
+from daformer_pl.core.preprocessing import fitted_size
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from daformer_pl.batch import PADDING
-from daformer_pl.errors import UserError, first_line
-from daformer_pl.labels import IGNORE
+from daformer_pl.core.batch import PADDING
+from daformer_pl.core.errors import UserError, first_line
+from daformer_pl.core.labels import IGNORE
 
 TransformSpec = str | Mapping[str, Mapping[str, Any]]
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from daformer_pl.data.inventory import Inventory
 from daformer_pl.data.measuring import FAR
-from daformer_pl.errors import listed
-from daformer_pl.preprocessing import Domain, ValueRange
+from daformer_pl.core.errors import listed
+from daformer_pl.core.preprocessing import Domain, ValueRange
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ import safetensors
 import safetensors.torch
 import torch
 
-from daformer_pl.errors import UserError
-from daformer_pl.files import atomic_write
-from daformer_pl.labels import CITYSCAPES, LabelSet
+from daformer_pl.core.errors import UserError
+from daformer_pl.core.files import atomic_write
+from daformer_pl.core.labels import CITYSCAPES, LabelSet
 from daformer_pl.models.authors import import_segmentor
 from daformer_pl.models.segmentor import Architecture, Segmentor, build_segmentor
 from daformer_pl.models.weights import (
@@ -24,8 +24,8 @@ from daformer_pl.models.weights import (
     to_timm_names,
     under,
 )
-from daformer_pl.options import Options
-from daformer_pl.preprocessing import Preprocessing
+from daformer_pl.core.options import Options
+from daformer_pl.core.preprocessing import Preprocessing
 
 FORMAT_VERSION = 1
 CARD_KEY = "daformer_pl"

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from daformer_pl.errors import UserError, first_line, import_extra
-from daformer_pl.files import atomic_write
+from daformer_pl.core.errors import UserError, first_line, import_extra
+from daformer_pl.core.files import atomic_write
 from daformer_pl.inference.checkpoint import CARD_KEY, TrainedModel
 from daformer_pl.inference.deployed import Deployed
 from daformer_pl.models.segmentor import MIN_SIDE

@@ -14,13 +14,13 @@ from daformer_pl.data.decoding import pillow_raster, read_pages, read_raster
 from daformer_pl.data.picture import picture_of
 from daformer_pl.data.raster import MAX_PIXELS, Raster
 from daformer_pl.data.storage import File
-from daformer_pl.errors import UserError, first_line
+from daformer_pl.core.errors import UserError, first_line
 from daformer_pl.inference.checkpoint import load_model
-from daformer_pl.labels import IGNORE, LabelSet
+from daformer_pl.core.labels import IGNORE, LabelSet
 from daformer_pl.models.segmentor import Segmentor
 from daformer_pl.models.tiling import averaged, segment
-from daformer_pl.preprocessing import Conformed, Preprocessing, Size, fit
-from daformer_pl.runtime import autocast, default_device, resolve_precision
+from daformer_pl.core.preprocessing import Conformed, Preprocessing, Size, fit
+from daformer_pl.core.runtime import autocast, default_device, resolve_precision
 
 
 class Result(NamedTuple):

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import torch
 
-from daformer_pl.lightning.recording import Graph, Recorder
-from daformer_pl.lightning.replay import Replaying
+from daformer_pl.lightning.callbacks.recording import Graph, Recorder
+from daformer_pl.lightning.callbacks.replay import Replaying
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ import pytorch_lightning as pl
 import torch
 from torch.utils.data import DataLoader, DistributedSampler
 
-from daformer_pl.batch import TrainingBatch, ValidationImage
+from daformer_pl.core.batch import TrainingBatch, ValidationImage
 from daformer_pl.data.cache import ArrayCache
 from daformer_pl.data.consistency import usual_bands
 from daformer_pl.data.description import ImageSet
@@ -22,10 +22,10 @@ from daformer_pl.data.streams import SourceStream, TargetStream
 from daformer_pl.data.survey import Survey
 from daformer_pl.data.transforms import CropTransforms, TransformSpec
 from daformer_pl.data.value_range import bytes_are_8_bit, find_domains
-from daformer_pl.errors import UserError
-from daformer_pl.labels import LabelSet
+from daformer_pl.core.errors import UserError
+from daformer_pl.core.labels import LabelSet
 from daformer_pl.lightning.loading import Shard, StepsFromNow, loader
-from daformer_pl.preprocessing import Pages, Preprocessing
+from daformer_pl.core.preprocessing import Pages, Preprocessing
 from daformer_pl.uda.method import Method
 
 EXAMPLES = 4

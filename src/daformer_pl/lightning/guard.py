@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from daformer_pl.errors import UserError
+from daformer_pl.core.errors import UserError
 from daformer_pl.lightning.ranks import gather
 
 _ADVICE = (

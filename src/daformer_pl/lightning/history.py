@@ -7,8 +7,8 @@ from typing import Any
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities import rank_zero_only
 
-from daformer_pl.files import write_text
-from daformer_pl.run_folder import RunFolder
+from daformer_pl.core.files import write_text
+from daformer_pl.core.run_folder import RunFolder
 
 
 class HistoryLogger(Logger):

@@ -8,9 +8,9 @@ from typing import Any
 import pytorch_lightning as pl
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from daformer_pl.errors import UserError
-from daformer_pl.runtime import usable_cores
-from daformer_pl.signals import STOP_SIGNALS
+from daformer_pl.core.errors import UserError
+from daformer_pl.core.runtime import usable_cores
+from daformer_pl.core.signals import STOP_SIGNALS
 
 
 def loader(

@@ -9,22 +9,22 @@ import torch
 from pytorch_lightning.strategies import ParallelStrategy
 from torch import Tensor, nn
 
-from daformer_pl.batch import PADDING, Crops, TrainingBatch, ValidationImage
-from daformer_pl.errors import UserError
+from daformer_pl.core.batch import PADDING, Crops, TrainingBatch, ValidationImage
+from daformer_pl.core.errors import UserError
 from daformer_pl.inference.checkpoint import CARD_KEY, Card
-from daformer_pl.labels import LabelSet
+from daformer_pl.core.labels import LabelSet
 from daformer_pl.lightning.guard import FiniteGuard
-from daformer_pl.lightning.health import PseudoLabelHealth
+from daformer_pl.lightning.callbacks.health import PseudoLabelHealth
 from daformer_pl.lightning.loading import LoaderTeardown
-from daformer_pl.lightning.monitor import Monitor
+from daformer_pl.lightning.callbacks.monitor import Monitor
 from daformer_pl.lightning.ranks import gather, share_buffers
-from daformer_pl.metrics import Confusion, scores
+from daformer_pl.core.metrics import Confusion, scores
 from daformer_pl.models.segmentor import Segmentor
 from daformer_pl.models.tiling import segment
-from daformer_pl.optim import Schedule, build_optimizer, set_rate
-from daformer_pl.preprocessing import Preprocessing
-from daformer_pl.runtime import DTYPES
-from daformer_pl.tensors import derive_seed, to_unit_range
+from daformer_pl.core.optim import Schedule, build_optimizer, set_rate
+from daformer_pl.core.preprocessing import Preprocessing
+from daformer_pl.core.runtime import DTYPES
+from daformer_pl.core.tensors import derive_seed, to_unit_range
 from daformer_pl.uda.method import Method
 from daformer_pl.uda.pseudo_labels import PseudoLabeller
 from daformer_pl.uda.teacher import Frozen

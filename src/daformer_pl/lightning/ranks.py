@@ -8,7 +8,7 @@ import torch.distributed as dist
 from pytorch_lightning.plugins import LayerSync
 from timm.layers import convert_sync_batchnorm
 
-from daformer_pl.errors import UserError, first_line
+from daformer_pl.core.errors import UserError, first_line
 
 T = TypeVar("T")
 

@@ -7,9 +7,9 @@ from typing import Any
 import pytorch_lightning as pl
 from pytorch_lightning.loggers import WandbLogger
 
-from daformer_pl.errors import UserError, first_line
-from daformer_pl.labels import IGNORE
-from daformer_pl.lightning.pictures import Pictures
+from daformer_pl.core.errors import UserError, first_line
+from daformer_pl.core.labels import IGNORE
+from daformer_pl.lightning.callbacks.pictures import Pictures
 
 STEP = "trainer/global_step"
 OFFLINE_MODES = ("offline", "dryrun", "disabled")

@@ -2,7 +2,7 @@
 
 import re
 
-from daformer_pl.errors import UserError
+from daformer_pl.core.errors import UserError
 from daformer_pl.models.encoders import MIT_DEPTHS
 from daformer_pl.models.segmentor import Architecture, Segmentor, build_segmentor
 from daformer_pl.models.weights import Renames, Tensors, load_strictly, renamed, to_timm_names, under

@@ -11,10 +11,10 @@ from timm.layers import AvgPool2dSame, SplitAttn
 from timm.models.pvt_v2 import PyramidVisionTransformerV2
 from torch import Tensor, nn
 
-from daformer_pl.errors import UserError, first_line
+from daformer_pl.core.errors import UserError, first_line
 from daformer_pl.models.lean import make_lean
 from daformer_pl.models.norm import PooledBatchNorm
-from daformer_pl.tensors import resize
+from daformer_pl.core.tensors import resize
 
 MIT_DEPTHS: dict[str, tuple[int, ...]] = {
     "mit_b0": (2, 2, 2, 2),

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from daformer_pl.models.attention import attend
 from daformer_pl.models.linear import Linear
-from daformer_pl.tensors import recomputed
+from daformer_pl.core.tensors import recomputed
 
 
 def _as_maps(tokens: Tensor, size: list[int]) -> Tensor:

@@ -10,13 +10,13 @@ from pydantic import Field, PositiveInt
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
-from daformer_pl.batch import Head, Prediction
+from daformer_pl.core.batch import Head, Prediction
 from daformer_pl.models.decoders import create_decoder, encode_and_decode
 from daformer_pl.models.encoders import MIT_DEPTHS, Encoder, create_encoder
 from daformer_pl.models.hrda import ScaleFusion
 from daformer_pl.models.weights import download_mit, load_encoder_weights
-from daformer_pl.optim import Schedule, Trainable
-from daformer_pl.options import Options, Share
+from daformer_pl.core.optim import Schedule, Trainable
+from daformer_pl.core.options import Options, Share
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ import torch
 from timm.models import adapt_input_conv
 from torch import Tensor, nn
 
-from daformer_pl.errors import UserError, first_line, listed
+from daformer_pl.core.errors import UserError, first_line, listed
 
 log = logging.getLogger(__name__)
 

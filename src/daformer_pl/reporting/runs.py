@@ -10,7 +10,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from daformer_pl.reporting.tables import number
-from daformer_pl.run_folder import RunFolder, flattened, is_free
+from daformer_pl.core.run_folder import RunFolder, flattened, is_free
 
 REGIME = "regime.name"
 _ADAPTATION_KEYS = "loss.", "data.rcs.", "data.ignored_rows"  # the baselines ignore these

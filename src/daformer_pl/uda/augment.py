@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from daformer_pl.options import Options, Share, Weight
+from daformer_pl.core.options import Options, Share, Weight
 
 BLUR_SIGMAS = 0.15, 1.15
 

@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 
 from pydantic import PositiveInt
 
-from daformer_pl.batch import Prediction
-from daformer_pl.labels import LabelSet
-from daformer_pl.options import Options, Share, Weight
+from daformer_pl.core.batch import Prediction
+from daformer_pl.core.labels import LabelSet
+from daformer_pl.core.options import Options, Share, Weight
 from daformer_pl.uda.augment import NO_AUGMENTATION, PHOTOMETRIC_DISTORTION, Augmentation
 from daformer_pl.uda.pseudo_labels import SelfTraining
 from daformer_pl.uda.teacher import Frozen

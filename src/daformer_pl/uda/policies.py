@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from daformer_pl.errors import UserError
-from daformer_pl.tensors import resize
-from daformer_pl.uda.ranks import mean_over_ranks
+from daformer_pl.core.errors import UserError
+from daformer_pl.core.tensors import resize
+from daformer_pl.core.collectives import mean_over_ranks
 
 MEMORY = 0.99
 

@@ -6,10 +6,10 @@ import torch
 from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
-from daformer_pl.batch import PADDING, TRUSTED, Crops
-from daformer_pl.options import Options, Share
+from daformer_pl.core.batch import PADDING, TRUSTED, Crops
+from daformer_pl.core.options import Options, Share
 from daformer_pl.uda.policies import POLICIES
-from daformer_pl.uda.ranks import mean_over_ranks
+from daformer_pl.core.collectives import mean_over_ranks
 from daformer_pl.uda.strips import Probabilities
 from daformer_pl.uda.teacher import Teacher
 

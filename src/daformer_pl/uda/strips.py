@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from torch import Tensor
 
-from daformer_pl.tensors import resize, resized_rows
+from daformer_pl.core.tensors import resize, resized_rows
 
 WHOLE_VALUES = 1 << 24  # up to here there is one strip, as for the paper's batch
 CPU_STRIP_VALUES = 1 << 22  # larger ones fragment the heap

@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from daformer_pl.batch import Prediction
-from daformer_pl.labels import IGNORE
-from daformer_pl.tensors import recomputed
+from daformer_pl.core.batch import Prediction
+from daformer_pl.core.labels import IGNORE
+from daformer_pl.core.tensors import recomputed
 from daformer_pl.uda.mixing import LABEL_VALUES
-from daformer_pl.uda.ranks import mean_over_ranks
+from daformer_pl.core.collectives import mean_over_ranks
 from daformer_pl.uda.strips import enlarged, strips
 from daformer_pl.uda.teacher import Frozen
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from daformer_pl.batch import Crops
+from daformer_pl.core.batch import Crops
 from daformer_pl.uda import mixing
 from daformer_pl.uda.augment import Augmentation
 from daformer_pl.uda.pseudo_labels import PseudoLabels

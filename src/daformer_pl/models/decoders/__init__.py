@@ -5,7 +5,7 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from daformer_pl.errors import unknown_choice
+from daformer_pl.core.errors import unknown_choice
 from daformer_pl.models.decoders.attention import DANet, InterlacedAttention, ISANet
 from daformer_pl.models.decoders.blocks import ASPP, ConvBlock, Decoder, Layout
 from daformer_pl.models.decoders.daformer import DAFormerDecoder, PointwiseFusion

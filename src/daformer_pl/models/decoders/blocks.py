@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from daformer_pl.models.depthwise import DepthwiseConv
 from daformer_pl.models.norm import PooledBatchNorm
-from daformer_pl.tensors import resize
+from daformer_pl.core.tensors import resize
 
 Decoder = nn.Module
 

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from daformer_pl.models.decoders.blocks import Classifier, ConvBlock, Layout, concatenate
-from daformer_pl.tensors import resize
+from daformer_pl.core.tensors import resize
 
 Part = Callable[[int, int], nn.Module]  # from input and output channels
 

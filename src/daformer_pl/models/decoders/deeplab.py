@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from daformer_pl.models.decoders.blocks import ASPP, Classifier, ConvBlock, Layout, concatenate, separable_block
-from daformer_pl.tensors import resize
+from daformer_pl.core.tensors import resize
 
 SKIP_CHANNELS = 48
 

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from daformer_pl.models.decoders.blocks import Classifier, ConvBlock, Layout, PooledContext, concatenate
-from daformer_pl.tensors import resize
+from daformer_pl.core.tensors import resize
 
 
 class UperNet(nn.Module):

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from daformer_pl.models.decoders.blocks import Classifier, Decoder, Layout, concatenate
 from daformer_pl.models.linear import Doubling
-from daformer_pl.tensors import resize
+from daformer_pl.core.tensors import resize
 
 
 def _doubling(channels: int) -> nn.Sequential:

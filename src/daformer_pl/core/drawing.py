@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
-from daformer_pl.files import atomic_write
-from daformer_pl.labels import LabelSet
+from daformer_pl.core.files import atomic_write
+from daformer_pl.core.labels import LabelSet
 
 LONGEST_JPEG_SIDE = 65_500
 

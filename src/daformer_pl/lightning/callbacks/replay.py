@@ -10,8 +10,8 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
-from daformer_pl.errors import first_line
-from daformer_pl.lightning.recording import Recorder, Recording
+from daformer_pl.core.errors import first_line
+from daformer_pl.lightning.callbacks.recording import Recorder, Recording
 from daformer_pl.models.encoders import Encoder
 from daformer_pl.models.segmentor import Segmentor
 

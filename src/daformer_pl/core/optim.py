@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
-from daformer_pl.options import Options, Share, Weight
+from daformer_pl.core.options import Options, Share, Weight
 
 WARMUP_START = 1e-6
 

@@ -7,8 +7,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from daformer_pl.errors import UserError, unknown_choice
-from daformer_pl.options import Options
+from daformer_pl.core.errors import UserError, unknown_choice
+from daformer_pl.core.options import Options
 
 IGNORE = 255
 MAX_CLASSES = 255  # class ids travel as bytes

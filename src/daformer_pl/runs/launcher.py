@@ -2,7 +2,7 @@
 
 import os
 
-from daformer_pl.errors import UserError
+from daformer_pl.core.errors import UserError
 
 
 def _number(name: str) -> int:

@@ -15,12 +15,12 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 
 from daformer_pl.app.cli import plain
-from daformer_pl.app.launcher import is_first_process
-from daformer_pl.app.settings import Settings
+from daformer_pl.runs.launcher import is_first_process
+from daformer_pl.runs.settings import Settings
 from daformer_pl.app.user_file import user_settings
-from daformer_pl.errors import UserError, listed
-from daformer_pl.files import write_text
-from daformer_pl.run_folder import RunFolder, flattened, is_free, is_place
+from daformer_pl.core.errors import UserError, listed
+from daformer_pl.core.files import write_text
+from daformer_pl.core.run_folder import RunFolder, flattened, is_free, is_place
 
 log = logging.getLogger(__name__)
 

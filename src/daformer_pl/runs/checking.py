@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from daformer_pl.app.settings import Settings
-from daformer_pl.batch import TRUSTED
+from daformer_pl.runs.settings import Settings
+from daformer_pl.core.batch import TRUSTED
 from daformer_pl.data.streams import SourceStream, TargetStream
 from daformer_pl.data.survey import Survey
-from daformer_pl.errors import UserError
-from daformer_pl.labels import LabelSet
+from daformer_pl.core.errors import UserError
+from daformer_pl.core.labels import LabelSet
 from daformer_pl.models.segmentor import PRETRAINED
-from daformer_pl.pictures import colourise, displayable, overlay, save_picture, sheet
+from daformer_pl.core.drawing import colourise, displayable, overlay, save_picture, sheet
 from daformer_pl.reporting.tables import Table
 
 SHEET_ROWS, CROPS_PER_ROW = 6, 2

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 
 import torch
 
-from daformer_pl.errors import unknown_choice
+from daformer_pl.core.errors import unknown_choice
 
 DTYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16, "32-true": torch.float32}
 _ALIASES = {"bf16": "bf16-mixed", "16": "16-mixed", "fp16": "16-mixed", "32": "32-true", "fp32": "32-true"}

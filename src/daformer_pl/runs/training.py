@@ -12,22 +12,22 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
-from daformer_pl.app.claim import as_started, changes_to, claimed, record_start, require_same_run
-from daformer_pl.app.launcher import is_first_process
-from daformer_pl.app.results import print_scores, save_scores
-from daformer_pl.app.run_data import holdout_digest, record_data, require_same_data
-from daformer_pl.app.settings import Settings
-from daformer_pl.app.trainer import accelerations, build_trainer, device_type, hardware
-from daformer_pl.errors import UserError
+from daformer_pl.runs.claim import as_started, changes_to, claimed, record_start, require_same_run
+from daformer_pl.runs.launcher import is_first_process
+from daformer_pl.runs.results import print_scores, save_scores
+from daformer_pl.runs.run_data import holdout_digest, record_data, require_same_data
+from daformer_pl.runs.settings import Settings
+from daformer_pl.runs.trainer import accelerations, build_trainer, device_type, hardware
+from daformer_pl.core.errors import UserError
 from daformer_pl.inference.checkpoint import TRAINING_KEY, read_card
 from daformer_pl.lightning import weights_and_biases
-from daformer_pl.lightning.checkpointing import AtomicCheckpointIO, Checkpointing, Interrupted
+from daformer_pl.lightning.callbacks.checkpointing import AtomicCheckpointIO, Checkpointing, Interrupted
 from daformer_pl.lightning.history import HistoryLogger
-from daformer_pl.lightning.pictures import Pictures
-from daformer_pl.lightning.progress import StepProgress
+from daformer_pl.lightning.callbacks.pictures import Pictures
+from daformer_pl.lightning.callbacks.progress import StepProgress
 from daformer_pl.lightning.ranks import gather
-from daformer_pl.run_folder import RunFolder
-from daformer_pl.runtime import tune_allocator
+from daformer_pl.core.run_folder import RunFolder
+from daformer_pl.core.runtime import tune_allocator
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import torch
 from timm.models.pvt_v2 import Attention, MlpWithDepthwiseConv
 from timm.models.vision_transformer import Block
 
-from daformer_pl.errors import UserError, first_line
+from daformer_pl.core.errors import UserError, first_line
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytorch_lightning as pl
 from torch import Tensor
 
-from daformer_pl.batch import ValidationImage
-from daformer_pl.lightning.monitor import is_due
-from daformer_pl.pictures import colourise, displayable, save_picture, sheet
-from daformer_pl.preprocessing import fit
+from daformer_pl.core.batch import ValidationImage
+from daformer_pl.lightning.callbacks.monitor import is_due
+from daformer_pl.core.drawing import colourise, displayable, save_picture, sheet
+from daformer_pl.core.preprocessing import fit
 
 EXAMPLE_BOX = 512, 512
 

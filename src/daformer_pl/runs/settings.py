@@ -8,18 +8,18 @@ from typing import Any, Literal
 import torch
 from pydantic import NonNegativeInt, PositiveInt
 
-from daformer_pl.app.data_settings import DataSettings
-from daformer_pl.errors import UserError
+from daformer_pl.runs.data_settings import DataSettings
+from daformer_pl.core.errors import UserError
 from daformer_pl.inference.checkpoint import TrainedModel, load_model
-from daformer_pl.labels import LabelSet
+from daformer_pl.core.labels import LabelSet
 from daformer_pl.lightning.datamodule import DomainDataModule
 from daformer_pl.lightning.module import DAFormerModule
 from daformer_pl.models.decoders.blocks import Classifier
 from daformer_pl.models.segmentor import Architecture, Patch, Segmentor, build_segmentor
 from daformer_pl.models.weights import load_strictly
-from daformer_pl.optim import Schedule
-from daformer_pl.options import Options, Share, UserPath
-from daformer_pl.preprocessing import Preprocessing
+from daformer_pl.core.optim import Schedule
+from daformer_pl.core.options import Options, Share, UserPath
+from daformer_pl.core.preprocessing import Preprocessing
 from daformer_pl.uda.method import Method
 
 log = logging.getLogger(__name__)

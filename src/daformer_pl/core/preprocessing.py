@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt, model_validator
 
-from daformer_pl.errors import UserError
-from daformer_pl.options import Options
+from daformer_pl.core.errors import UserError
+from daformer_pl.core.options import Options
 
 log = logging.getLogger(__name__)
 

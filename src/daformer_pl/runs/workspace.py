@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from daformer_pl.errors import UserError, import_extra
+from daformer_pl.core.errors import UserError, import_extra
 from daformer_pl.lightning.weights_and_biases import STEP, require_login, wandb_module
 from daformer_pl.reporting.runs import find_runs
 

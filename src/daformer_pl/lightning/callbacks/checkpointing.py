@@ -8,11 +8,11 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
-from daformer_pl.errors import UserError, first_line
-from daformer_pl.files import atomic_write
-from daformer_pl.lightning.monitor import is_due
+from daformer_pl.core.errors import UserError, first_line
+from daformer_pl.core.files import atomic_write
+from daformer_pl.lightning.callbacks.monitor import is_due
 from daformer_pl.lightning.ranks import gather
-from daformer_pl.signals import STOP_SIGNALS
+from daformer_pl.core.signals import STOP_SIGNALS
 
 
 class Interrupted(SystemExit):

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 from omegaconf import OmegaConf
 from pydantic import BaseModel, Field
 
-from daformer_pl.errors import UserError
-from daformer_pl.files import write_json
+from daformer_pl.core.errors import UserError
+from daformer_pl.core.files import write_json
 
 FORMAT_VERSION = 1
 # These may change between the starts of one run: they do not define what it computes.

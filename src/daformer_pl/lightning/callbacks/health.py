@@ -8,8 +8,8 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 
-from daformer_pl.batch import TRUSTED
-from daformer_pl.lightning.monitor import is_due, log_values
+from daformer_pl.core.batch import TRUSTED
+from daformer_pl.lightning.callbacks.monitor import is_due, log_values
 from daformer_pl.lightning.ranks import gather
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torchmetrics.classification import MulticlassConfusionMatrix
 
-from daformer_pl.labels import IGNORE, LabelSet
+from daformer_pl.core.labels import IGNORE, LabelSet
 
 SCORED_AT_ONCE = 1 << 22  # pixels
 

@@ -1,0 +1,1 @@
+"""The small leaves that every package may use."""

@@ -1,0 +1,1 @@
+"""What happens around the training step: logs, pictures, saving and speed."""
