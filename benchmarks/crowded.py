@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from daformer_pl.data.demo import HEIGHT, Scene, _photographed
 from daformer_pl.core.drawing import save_picture
+from daformer_pl.data.demo import HEIGHT, Scene, _photographed
 
 SPLITS = {"train": 300, "val": 60}
 

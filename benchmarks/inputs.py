@@ -10,10 +10,10 @@ import torch
 from PIL import Image
 
 from daformer_pl import Architecture, build_segmentor
-from daformer_pl.inference.checkpoint import Card, TrainedModel, save_slim
-from daformer_pl.core.labels import CITYSCAPES, CITYSCAPES_IDS
 from daformer_pl.core.drawing import save_picture
+from daformer_pl.core.labels import CITYSCAPES, CITYSCAPES_IDS
 from daformer_pl.core.preprocessing import Preprocessing
+from daformer_pl.inference.checkpoint import Card, TrainedModel, save_slim
 
 
 def scene(seed: int, width: int, height: int) -> tuple[np.ndarray, np.ndarray]:

@@ -22,16 +22,16 @@ import inputs
 import torch
 
 from daformer_pl import Architecture, DomainDataModule, ImageSet, Predictor, build_segmentor
-from daformer_pl.data.sampling import PAPER_SAMPLING
 from daformer_pl.core.labels import CITYSCAPES
+from daformer_pl.core.preprocessing import Preprocessing
+from daformer_pl.core.run_folder import RunFolder
+from daformer_pl.core.runtime import autocast, default_device, tune_allocator
+from daformer_pl.data.sampling import PAPER_SAMPLING
 from daformer_pl.lightning.callbacks.checkpointing import AtomicCheckpointIO
 from daformer_pl.models.decoders import DECODERS
 from daformer_pl.models.encoders import DILATED_CNNS, MIT_DEPTHS
 from daformer_pl.models.segmentor import Segmentor
-from daformer_pl.core.preprocessing import Preprocessing
-from daformer_pl.core.run_folder import RunFolder
-from daformer_pl.core.runtime import autocast, default_device, tune_allocator
-from daformer_pl.uda.terms import View, cross_entropy
+from daformer_pl.uda.terms import View, pixel_losses
 
 GPU = torch.cuda.is_available()
 SMALL_NETWORK = {"encoder": "resnet18", "width": 64}
@@ -114,7 +114,7 @@ class Benchmarks:
             def student_pass(side: int, network: Segmentor = network) -> float:
                 images = torch.rand(2, 3, side, side, device=device)
                 with autocast("auto", device):
-                    loss = cross_entropy(network.training_pass(images), View(images, images.max(1).indices))
+                    loss = pixel_losses(network.training_pass(images), View(images, images.max(1).indices))[0]
                 loss.backward()
                 return loss.item()
 

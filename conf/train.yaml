@@ -15,6 +15,7 @@ defaults:
   - optional user: settings # the content of `file`
 
 name: null # set by the experiment
+method: daformer # or mic, supervised, or a plugin's; its settings are in `loss`
 seed: 0
 run_dir: null # runs/<name>/<overrides>; for a sweep, the folder of its runs
 file: null # a YAML file of further settings

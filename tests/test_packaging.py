@@ -5,9 +5,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, finish, load_json, make_folders, start
+from helpers import ROOT, finish, load_json, make_folders, start, tiny_overrides
 
 from daformer_pl import Predictor
+from daformer_pl.app.cli import quoted
+from daformer_pl.reporting.runs import find_runs
 
 
 def test_the_readme_example_trains_without_hydra():
@@ -20,7 +22,7 @@ def test_the_readme_example_trains_without_hydra():
 
 
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
-def test_installed_outside_the_checkout_it_runs_the_demo(source, tmp_path):
+def test_installed_outside_the_checkout_it_runs_the_demo_and_a_plugin(source, tmp_path):
     package = f"git+{ROOT.as_uri()}"
     if source == "wheel":
         subprocess.run(
@@ -34,3 +36,13 @@ def test_installed_outside_the_checkout_it_runs_the_demo(source, tmp_path):
     finish(start("-m", "daformer_pl.report", "run", env=installed))
     assert load_json("run/metrics.json")["step"] == 2
     shutil.rmtree("run")
+
+    plugin = Path(shutil.copy(ROOT / "examples/plugin.py", "mine.py"))
+    assert len(plugin.read_text().splitlines()) < 60
+    parts = ["plugins=[mine.py]", "method=entropy", "decoder.name=tiny", "trainer.devices=2", "loss.entropy_weight=0,1"]
+    finish(start("-m", "daformer_pl.train", "-m", *tiny_overrides(make_folders(Path("data"))), *parts, env=installed))
+    runs = find_runs([Path("run")])
+    assert [each.curve("loss/entropy")[2] > 0 for each in runs] == [False, True]
+    predict = f"checkpoint={quoted(runs[1].folder.path)}", "input=data/target/images", "output=out", parts[0]
+    finish(start("-m", "daformer_pl.predict", *predict, env=installed))
+    assert len(list(Path("out/masks").glob("*.png"))) == 3

@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 from helpers import load_json, make_folders, quiet_trainer, tiny_data, tiny_module
 
-from daformer_pl import Method
-from daformer_pl.inference.checkpoint import load_model
+from daformer_pl import DAFormerModule, Method
 from daformer_pl.core.run_folder import RunFolder
+from daformer_pl.inference.checkpoint import load_model
 
 
 def test_format_1(run):
@@ -19,6 +19,7 @@ def test_format_1(run):
         network, card, _ = load_model(path)
         assert (card.labels.names, card.step) == (("ground", "box", "bar"), 2)
         assert (network.decoder.classifier.weight == 2**-7).all()
+        assert (DAFormerModule.load_from_checkpoint(path).network.decoder.classifier.weight == 2**-7).all()
     assert "its log reaches step 2" in run("report", "run")
     overrides = load_json("run/run.json")["starts"][0]["overrides"]
     assert "seed: 0 → 1" in run("train", *overrides, "seed=1", fails=True)
@@ -49,7 +50,7 @@ def test_an_aligned_run_of_release_0_2_resumes_without_the_later_statistics(fold
 
     fit(max_steps=2).save_checkpoint("old.ckpt")
     checkpoint = torch.load("old.ckpt")
-    del checkpoint["state_dict"]["labeller.policy.certain"], checkpoint["pseudo_label_health"]["began_trained"]
+    del checkpoint["state_dict"]["method.labeller.policy.certain"], checkpoint["pseudo_label_health"]["began_trained"]
     torch.save(checkpoint, "old.ckpt")
-    resumed, whole = (trainer.lightning_module.labeller.policy for trainer in (fit("old.ckpt"), fit()))
+    resumed, whole = (trainer.lightning_module.method.labeller.policy for trainer in (fit("old.ckpt"), fit()))
     assert torch.equal(resumed.expected, whole.expected)

@@ -35,6 +35,7 @@ rcs:
 source: &set
   images: null
   masks: null
+  maps: null # {name: DIR} of further maps that a method needs, such as depth
   dataset: null
   split: null
   name: null

@@ -4,19 +4,32 @@ import importlib
 from typing import Any
 
 # Imported on first use, so that `--help` and config errors do not wait for torch.
-_HOMES = {
-    "Architecture": "models.segmentor",
-    "DAFormerModule": "lightning.module",
-    "DomainDataModule": "lightning.datamodule",
-    "ImageSet": "data.description",
-    "LabelSet": "labels",
-    "Method": "uda.method",
-    "Predictor": "inference.predictor",
-    "RareClassSampling": "data.sampling",
-    "Schedule": "optim",
-    "UserError": "errors",
-    "build_segmentor": "models.segmentor",
+_NAMES = {
+    "core.batch": ["Prediction"],
+    "core.errors": ["UserError"],
+    "core.labels": ["LabelSet"],
+    "core.optim": ["Schedule"],
+    "core.preprocessing": ["Preprocessing"],
+    "data.description": ["ImageSet"],
+    "data.public": ["PublicSet", "register_dataset"],
+    "data.sampling": ["RareClassSampling"],
+    "inference.predictor": ["Predictor"],
+    "lightning.datamodule": ["DomainDataModule"],
+    "lightning.datasets": ["DatasetsDataModule"],
+    "lightning.module": ["DAFormerModule"],
+    "methods.base": ["MethodModule", "Setup", "Stage", "StudentPass", "register_method"],
+    "methods.choice": ["Method"],
+    "methods.daformer": ["DAFormer"],
+    "methods.mic": ["MIC"],
+    "methods.supervised": ["Supervised"],
+    "models.decoders": ["Layout", "register_decoder"],
+    "models.encoders": ["Encoder", "register_encoder"],
+    "models.segmentor": ["Architecture", "build_segmentor"],
+    "uda.policies": ["Policy", "register_policy"],
+    "uda.terms": ["Supervision", "View"],
+    "uda.views": ["Inputs", "target_view"],
 }
+_HOMES = {name: home for home, names in _NAMES.items() for name in names}
 __all__ = list(_HOMES)
 
 

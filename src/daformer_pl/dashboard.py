@@ -1,9 +1,11 @@
 """python -m daformer_pl.dashboard RUN_DIR"""
 
 import argparse
+import sys
 from pathlib import Path
 
 from daformer_pl.core.errors import short_errors
+from daformer_pl.core.plugins import without_plugins
 
 
 def main() -> None:
@@ -15,7 +17,7 @@ def main() -> None:
     )
     parser.add_argument("--project", help="instead of the run's")
     parser.add_argument("--entity", help="instead of the run's, or your default one")
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(without_plugins(sys.argv[1:]))
     from daformer_pl.runs.workspace import create_dashboard
 
     with short_errors():

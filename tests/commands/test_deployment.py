@@ -17,10 +17,10 @@ from helpers import authors_tensors, load, load_json, save, scene, tiny_override
 from PIL import Image
 
 from daformer_pl import ImageSet, Predictor, UserError
-from daformer_pl.data.pairing import find_pairs
-from daformer_pl.inference.checkpoint import load_model
 from daformer_pl.core.labels import CITYSCAPES, CITYSCAPES_IDS, LABEL_SETS
 from daformer_pl.core.metrics import scores
+from daformer_pl.data.pairing import find_pairs
+from daformer_pl.inference.checkpoint import load_model
 
 
 def test_a_tree_of_mixed_sizes_with_one_bad_file(run, trained):

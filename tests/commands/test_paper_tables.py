@@ -11,9 +11,9 @@ from omegaconf import OmegaConf
 
 from daformer_pl import Method, Schedule
 from daformer_pl.app.cli import plain
-from daformer_pl.runs.settings import Settings
 from daformer_pl.app.user_file import load_user_file
 from daformer_pl.data.sampling import PAPER_SAMPLING
+from daformer_pl.runs.settings import Settings
 
 PLAIN, FULL = (0.99, None, None, (0, 0)), (0.999, 0.01, "things", (15, 120))  # α, T, FD, ignored rows
 DECODERS = "segformer segformer_256 upernet upernet_256 daformer_isa daformer_context_f4 daformer_no_dsc daformer"

@@ -7,9 +7,9 @@ import pytest
 from helpers import finish, load_json, start, tiny_overrides
 from omegaconf import OmegaConf
 
+from daformer_pl.core.run_folder import RunFolder
 from daformer_pl.reporting.runs import find_runs, group_runs
 from daformer_pl.reporting.summaries import heat_maps, regime_table
-from daformer_pl.core.run_folder import RunFolder
 
 
 def sweep(folders, *overrides, code=0):

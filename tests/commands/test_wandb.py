@@ -6,9 +6,9 @@ import pytest
 from helpers import finish, load_json, start, tiny_overrides
 from wandb.proto.wandb_internal_pb2 import Record
 
-from daformer_pl.runs.workspace import build_workspace
-from daformer_pl.lightning.callbacks.checkpointing import Checkpointing
 from daformer_pl.core.run_folder import RunFolder
+from daformer_pl.lightning.callbacks.checkpointing import Checkpointing
+from daformer_pl.runs.workspace import build_workspace
 
 
 def records(path):

@@ -15,10 +15,10 @@ from rasterio.control import GroundControlPoint
 from writers import PLACE, folder_data, gdal, pillow, tiff
 
 from daformer_pl import Predictor, UserError
+from daformer_pl.core.drawing import save_picture
 from daformer_pl.inference.checkpoint import load_model
 from daformer_pl.inference.deployed import Deployed
 from daformer_pl.inference.onnx_export import export_onnx
-from daformer_pl.core.drawing import save_picture
 
 IMAGE, IDS = scene(0)
 

@@ -8,10 +8,10 @@ from PIL import Image
 from writers import folder_data, gdal, jpeg_2000, opencv, pages, paletted, pillow, shallow_png, tiff
 
 from daformer_pl import LabelSet, UserError
+from daformer_pl.core.preprocessing import Preprocessing
 from daformer_pl.data.decoding import read_image
 from daformer_pl.data.masks import MaskReader
 from daformer_pl.data.storage import File
-from daformer_pl.core.preprocessing import Preprocessing
 
 COLOURS = np.array([[0, 0, 0], [200, 30, 30], [30, 30, 200], [9, 250, 9]], np.uint8)
 LOSSLESS = {

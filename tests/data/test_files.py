@@ -14,11 +14,11 @@ from helpers import LABELS, save, scene
 from PIL import Image, ImageOps
 
 from daformer_pl import ImageSet, LabelSet, UserError
+from daformer_pl.core.preprocessing import Preprocessing
 from daformer_pl.data.decoding import plain_header, read_image
 from daformer_pl.data.masks import MaskReader
 from daformer_pl.data.pairing import find_pairs
 from daformer_pl.data.storage import File
-from daformer_pl.core.preprocessing import Preprocessing
 
 COLOURS = np.array([[10, 20, 30], [255, 0, 0], [0, 255, 255]], np.uint8)
 TABLE = {"-".join(map(str, colour)): index for index, colour in enumerate(COLOURS)}

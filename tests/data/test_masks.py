@@ -10,8 +10,8 @@ from PIL import Image
 from writers import folder_data, gdal, paletted, pillow, tiff
 
 from daformer_pl import DomainDataModule, ImageSet, LabelSet, UserError
-from daformer_pl.data.masks import MaskReader
 from daformer_pl.core.labels import CITYSCAPES
+from daformer_pl.data.masks import MaskReader
 
 TWO = LabelSet(names=("ground", "box"))
 IMAGE, IDS = scene(0)

@@ -11,8 +11,8 @@ from helpers import save
 from PIL import Image
 
 from daformer_pl import ImageSet, UserError
-from daformer_pl.data.inventory import take_inventory
 from daformer_pl.core.labels import CITYSCAPES, CITYSCAPES_IDS, LABEL_SETS
+from daformer_pl.data.inventory import take_inventory
 
 # ruff: noqa: E501
 # data set, split, image, mask, a value and its class, files to leave out

@@ -3,11 +3,11 @@ import pytest
 from PIL import Image
 
 from daformer_pl import DomainDataModule, ImageSet, LabelSet
+from daformer_pl.core.labels import CITYSCAPES, LABEL_SETS
 from daformer_pl.data.inventory import take_inventory
 from daformer_pl.data.masks import MaskReader
 from daformer_pl.data.public import PUBLIC_SETS
 from daformer_pl.data.storage import File
-from daformer_pl.core.labels import CITYSCAPES, LABEL_SETS
 
 
 def inventory(root, dataset, split, labelled=True):

@@ -7,9 +7,9 @@ from writers import folder_data, gdal, pillow, tiff
 
 from daformer_pl import UserError
 from daformer_pl.core.batch import PADDING
+from daformer_pl.core.preprocessing import Preprocessing
 from daformer_pl.data.decoding import read_image
 from daformer_pl.data.masks import MaskReader
-from daformer_pl.core.preprocessing import Preprocessing
 
 IMAGE, IDS = scene(0, (64, 64))
 REAL = np.broadcast_to(np.arange(64) >= 20, (64, 64))

@@ -6,7 +6,7 @@ from helpers import Hooks, make_folders, quiet_trainer, save, scene, tiny_data, 
 from timm.layers import DropPath
 from torch import nn
 
-from daformer_pl import Method, Predictor, UserError
+from daformer_pl import Method, Predictor, Supervised, UserError
 from daformer_pl.uda.augment import NO_AUGMENTATION
 
 GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -23,13 +23,13 @@ def test_modes_survive_validation_and_a_users_train_call(folders):
     def check(trainer, module, *_):
         steps.append(trainer.global_step)
         assert all(each.training for each in module.network.modules())
-        assert not any(each.training for each in module.reference.modules())
-        for each in module.labeller.teacher.modules():
+        assert not any(each.training for each in module.method.reference.modules())
+        for each in module.method.labeller.teacher.modules():
             assert each.training == isinstance(each, nn.BatchNorm2d)
 
     data = tiny_data(folders)
     module = tiny_module(data, architecture={"drop_path": 0.2}).train()
-    assert any(isinstance(each, DropPath) for each in module.labeller.modules())
+    assert any(isinstance(each, DropPath) for each in module.method.labeller.modules())
     quiet_trainer(val_check_interval=1, num_sanity_val_steps=1, callbacks=[Hooks(on_train_batch_start=check)]).fit(
         module.eval(), data
     )
@@ -44,10 +44,10 @@ def test_the_teacher_moves_at_0_999_in_16_bits(folders, device, precision):
     quiet_trainer(accelerator=device, devices=1, **settings).fit(module, data)
     student, teacher = (
         module.network.decoder.classifier.weight,
-        module.labeller.teacher.network.decoder.classifier.weight,
+        module.method.labeller.teacher.network.decoder.classifier.weight,
     )
     before = teacher.clone()
-    module.labeller.teacher.follow(module.network, step=30_000)
+    module.method.labeller.teacher.follow(module.network, step=30_000)
     assert teacher.dtype == torch.float32
     assert (teacher - before).norm() / (student.detach() - before).norm() == pytest.approx(0.001, rel=0.02)
 
@@ -116,9 +116,13 @@ def test_a_users_own_checkpoint_is_enough_to_predict(folders):
 
 
 def test_a_non_finite_loss_names_its_step_and_term(folders):
+    class Diverging(Supervised):
+        def passes(self):
+            extra = torch.tensor(torch.nan if module.global_step == 2 else 0.0)
+            return [each._replace(terms=[*each.terms, lambda *_: {"extra": extra}]) for each in super().passes()]
+
     data = tiny_data(folders)
-    module = tiny_module(data, steps=5)
-    module.passes["mixed"].terms["extra"] = lambda *_: torch.tensor(torch.nan if module.global_step == 2 else 0.0)
+    module = tiny_module(data, Diverging, steps=5)
     with pytest.raises(UserError, match="The extra loss became NaN or infinite at step 3"):
         quiet_trainer().fit(module, data)
 

@@ -40,11 +40,13 @@ class Witness(pl.Callback):
 
 def pooled_distance(module, rank):
     """Rank 0 has four thing cells at distance 2, and rank 1 has none."""
-    reference = copy.deepcopy(module.reference)
+    reference = copy.deepcopy(module.method.reference)
     reference.network.forward = lambda images: [images]
     zeros = torch.zeros(1, 4, 2, 2)
     term = FeatureDistanceTerm(reference, 1.0, [1], 0.75, pool_ranks=True)
-    return mean_over_ranks(term(Prediction([], zeros + 1, zeros), View(zeros, torch.full((1, 8, 8), 1 - rank))))
+    return mean_over_ranks(
+        term(Prediction([], zeros + 1, zeros), View(zeros, torch.full((1, 8, 8), 1 - rank)))["feature_distance"]
+    )
 
 
 if __name__ == "__main__":

@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 
 from daformer_pl import Architecture, LabelSet, build_segmentor
+from daformer_pl.core.preprocessing import Preprocessing
 from daformer_pl.inference.checkpoint import Card, TrainedModel, load_model, save_slim
 from daformer_pl.inference.onnx_export import TOLERANCE, export_onnx
 from daformer_pl.models.decoders import DECODERS
 from daformer_pl.models.encoders import DILATED_CNNS, MIT_DEPTHS
-from daformer_pl.core.preprocessing import Preprocessing
-from daformer_pl.uda.terms import View, cross_entropy
+from daformer_pl.uda.terms import View, pixel_losses
 
 QUICK_ENCODERS = ["mit_b0", "resnest50", "test_vit"]
 DEEP_ENCODERS = [name for name in (*MIT_DEPTHS, *DILATED_CNNS) if name not in QUICK_ENCODERS]
@@ -41,7 +41,7 @@ def gradients(network, size, dtype=None, device="cpu"):
     images = F.interpolate(torch.rand(size[0], 3, 5, 5), size[1:], mode="bilinear").to(device)
     network.to(device).train().zero_grad()
     with torch.autocast(device, dtype, enabled=dtype is not None):
-        loss = cross_entropy(network.training_pass(images), View(images, images.argmax(1)))
+        loss = pixel_losses(network.training_pass(images), View(images, images.argmax(1)))[0]
     loss.backward()
     return {name: parameter.grad for name, parameter in network.named_parameters()}
 

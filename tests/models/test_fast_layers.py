@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from parity import recipe
 
 from daformer_pl import Architecture, build_segmentor
+from daformer_pl.core.tensors import resize
 from daformer_pl.models import attention
 from daformer_pl.models.authors import import_segmentor
 from daformer_pl.models.decoders.blocks import PooledContext
 from daformer_pl.models.depthwise import DepthwiseConv
-from daformer_pl.core.tensors import resize
-from daformer_pl.uda.terms import View, cross_entropy
+from daformer_pl.uda.terms import View, pixel_losses
 
 
 def error(actual, expected):
@@ -90,7 +90,7 @@ def test_the_fast_path_has_the_gradients_of_plain_fp32_layers(build):
 
     def gradients(network, bf16):
         with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
-            loss = cross_entropy(network.training_pass(view.images), view)
+            loss = pixel_losses(network.training_pass(view.images), view)[0]
         return dict(zip(dict(network.named_parameters()), torch.autograd.grad(loss, network.parameters()), strict=True))
 
     # A bias before a BatchNorm has no gradient.

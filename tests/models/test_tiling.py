@@ -3,8 +3,8 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daformer_pl.models import tiling
 from daformer_pl.core.tensors import resize, to_unit_range
+from daformer_pl.models import tiling
 
 sides = st.integers(32, 90)
 

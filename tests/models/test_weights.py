@@ -12,8 +12,8 @@ import torch
 from helpers import assert_same_bits, authors_tensors
 
 from daformer_pl import Architecture, UserError, build_segmentor
-from daformer_pl.inference.checkpoint import load_model, save_slim
 from daformer_pl.core.labels import CITYSCAPES
+from daformer_pl.inference.checkpoint import load_model, save_slim
 from daformer_pl.models.authors import import_segmentor
 from daformer_pl.models.weights import MIT_REVISIONS, under
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 from helpers import authors_tensors, unit_images
 
-from daformer_pl.inference.checkpoint import load_model
 from daformer_pl.core.tensors import resize
+from daformer_pl.inference.checkpoint import load_model
 
 HERE = Path(__file__).parent
 COUNTS = json.loads((HERE / "parameter_counts.json").read_text())

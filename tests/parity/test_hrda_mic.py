@@ -13,12 +13,12 @@ from torch.utils.data import DataLoader
 
 from daformer_pl import DAFormerModule, Method
 from daformer_pl.core.batch import MARGIN, TRUSTED, Crops, TrainingBatch
-from daformer_pl.inference.checkpoint import load_model
 from daformer_pl.core.labels import CITYSCAPES
-from daformer_pl.models.authors import import_segmentor
-from daformer_pl.models.tiling import segment
 from daformer_pl.core.preprocessing import Preprocessing
 from daformer_pl.core.tensors import resize
+from daformer_pl.inference.checkpoint import load_model
+from daformer_pl.models.authors import import_segmentor
+from daformer_pl.models.tiling import segment
 from daformer_pl.uda import mixing
 from daformer_pl.uda.augment import NO_AUGMENTATION
 

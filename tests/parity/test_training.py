@@ -13,8 +13,8 @@ from torch.utils.data import DataLoader
 from daformer_pl import DAFormerModule, Method, Schedule
 from daformer_pl.core.batch import TRUSTED, Crops, TrainingBatch
 from daformer_pl.core.labels import CITYSCAPES
-from daformer_pl.models.authors import convert, import_segmentor
 from daformer_pl.core.preprocessing import Preprocessing
+from daformer_pl.models.authors import convert, import_segmentor
 from daformer_pl.uda import mixing
 from daformer_pl.uda.augment import NO_AUGMENTATION
 
@@ -47,7 +47,7 @@ class Recorder(pl.Callback):
                 "weighted_feature_distance": outputs["losses"]["feature_distance"].item(),
                 "mixed_loss": outputs["losses"]["mixed"].item(),
                 "confident_share": outputs["inputs"].pseudo.confident_share.item(),
-                "thing_cells": module.passes["source"].terms["feature_distance"].cells.sum().item(),
+                "thing_cells": module.method.distance.cells.sum().item(),
             }
         )
 
@@ -86,7 +86,7 @@ def test_six_steps_match_the_authors(monkeypatch):
         )
         return (now - before).double().norm().item()
 
-    networks = {"student": student, "teacher": module.labeller.teacher.network}
+    networks = {"student": student, "teacher": module.method.labeller.teacher.network}
     distances = {
         f"{name}_{part}": moved(each, part) for name, each in networks.items() for part in ("encoder", "decoder")
     }

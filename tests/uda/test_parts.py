@@ -12,7 +12,7 @@ from daformer_pl.core.batch import TRUSTED, Crops, Head, Prediction
 from daformer_pl.uda import augment, mixing, policies, strips
 from daformer_pl.uda.pseudo_labels import PseudoLabeller, SelfTraining
 from daformer_pl.uda.teacher import Frozen, Teacher
-from daformer_pl.uda.terms import FeatureDistanceTerm, View, distillation, dominated_cells, pixel_losses
+from daformer_pl.uda.terms import DistillationTerm, FeatureDistanceTerm, View, dominated_cells, pixel_losses
 
 unit = st.integers(0, 255).map(lambda value: value / 255)
 
@@ -73,7 +73,9 @@ def test_a_cell_needs_three_quarters_of_one_thing_class():
 def test_feature_distance_is_finite_at_zero_and_without_things(label):
     features = torch.rand(1, 4, 2, 2, requires_grad=True)
     term = FeatureDistanceTerm(Frozen(Same()), 1.0, [1], 0.75, pool_ranks=False)
-    loss = term(Prediction([], features, features.detach()), View(features, torch.full((1, 8, 8), label)))
+    loss = term(Prediction([], features, features.detach()), View(features, torch.full((1, 8, 8), label)))[
+        "feature_distance"
+    ]
     assert loss == 0
     assert torch.equal(torch.autograd.grad(loss + 0 * features.sum(), features)[0], torch.zeros_like(features))
 
@@ -172,7 +174,10 @@ def test_the_teachers_batchnorm_uses_the_batch_and_keeps_running_statistics_for_
 
 def test_distillation_is_the_cosine_distance_from_the_frozen_features():
     images = torch.randn(2, 4, 3, 3)
-    losses = [distillation(Prediction([], factor * images, images), None, Frozen(Same()), 0.5) for factor in (3, -1)]
+    losses = [
+        DistillationTerm("d", Frozen(Same()), 0.5)(Prediction([], factor * images, images), None)["d"]
+        for factor in (3, -1)
+    ]
     assert losses == pytest.approx([0, 1], abs=1e-6)
 
 

@@ -14,8 +14,9 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from daformer_pl.app.user_file import DEEPEST, load_user_file
+from daformer_pl.app.user_file import DEEPEST, load_user_file, user_settings
 from daformer_pl.core.errors import UserError, first_line, short_errors
+from daformer_pl.core.plugins import load_plugins
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"  # wheel or checkout
@@ -28,15 +29,16 @@ def quoted(text: object) -> str:
     return "'" + re.sub(r"(\\*)('|$)", lambda match: 2 * match[1] + (match[2] and "\\'"), str(text)) + "'"
 
 
-def _mended(argument: str) -> str:
+def _mended(argument: str, has_plugins: bool) -> str:
     """Quote what Hydra would reject or misread, such as accents or brackets in a path, or a folder named 2024_01."""
     key, equals, value = argument.partition("=")
     if not equals or argument.startswith("-"):
         return argument
     if max(accumulate((mark in "[{(") - (mark in "]})") for mark in value), default=0) > DEEPEST:
         raise UserError(f"The value of {key} is nested too deeply. Check its brackets.")
-    if re.fullmatch(r"data\.(\w+\.)?(values|colours)", key) and value.startswith("{"):
-        key = f"++{key}"  # or Hydra refuses to add entries to a table from the user's file
+    is_table = re.fullmatch(r"data\.(\w+\.)?(values|colours|maps)", key) and value.startswith("{")
+    if is_table or (has_plugins and key.startswith("loss.")):
+        key = f"++{key}"  # or Hydra refuses to add entries to a table from the user's file, or a plugin's settings
         argument = f"{key}={value}"
     if _NUMERIC_PATH.fullmatch(argument):
         return f"{key}={quoted(value)}"
@@ -76,10 +78,13 @@ def run_command(config_name: str, task: Callable[[DictConfig], None]) -> None:
     def guarded(config: DictConfig) -> None:
         show_messages()
         with short_errors():
+            load_plugins(plain(config)["plugins"])
             task(config)
 
     with short_errors():
         arguments = [*load_user_file(sys.argv[1:], CONFIG_FOLDER), *sys.argv[1:]]
+        has_plugins = "plugins" in user_settings() or any(each.startswith("plugins=") for each in arguments)
+        mended = (_mended(argument, has_plugins) for argument in arguments)
         # argparse takes only one unbroken run of overrides, so flags such as -m go first.
-        sys.argv[1:] = sorted(map(_mended, arguments), key=lambda argument: bool(re.match(r"~|[^-][^=]*=", argument)))
+        sys.argv[1:] = sorted(mended, key=lambda argument: bool(re.match(r"~|[^-][^=]*=", argument)))
         hydra.main(str(CONFIG_FOLDER), config_name, version_base="1.3")(guarded)()

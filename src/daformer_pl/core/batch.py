@@ -1,8 +1,12 @@
 """What the data, the networks and the method hand to each other."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from torch import Tensor
+
+from daformer_pl.core.errors import UserError
 
 # Values of `regions`
 PADDING = 0  # outside the image, or where it has no data
@@ -10,12 +14,36 @@ MARGIN = 1  # real pixels whose pseudo-labels are not trusted
 TRUSTED = 2
 
 
+@dataclass(frozen=True)
+class Needs:
+    """What training asks of the data, besides labelled crops.
+
+    ignored_rows: of a target crop, which must have more.
+    batches: of one step.
+    first_step: where the streams begin, so that a later stage gets new samples.
+    """
+
+    target: bool = False
+    maps: tuple[str, ...] = ()
+    ignored_rows: int = 0
+    batches: int = 1
+    first_step: int = 0
+
+    def require_crop(self, rows: int) -> None:
+        if self.ignored_rows >= rows:
+            raise UserError(f"data.ignored_rows cover the whole {rows}-pixel crop. Lower them, or set [0,0].")
+
+
 class Crops(NamedTuple):
-    """Integer B×H×W×C images from the loader, B×C×H×W floats once on the device. The rest are B×H×W."""
+    """Integer B×H×W×C images from the loader, B×C×H×W floats once on the device. The rest are B×H×W.
+
+    `maps` are those that the method needs, as floats that are NaN where they have no data.
+    """
 
     images: Tensor
     labels: Tensor
     regions: Tensor
+    maps: Mapping[str, Tensor] = {}
 
 
 class Head(NamedTuple):
@@ -39,14 +67,14 @@ class TrainingBatch(NamedTuple):
     target: Crops | None = None
 
 
-class ValidationImage(NamedTuple):
-    """One whole image at the training scale (1×H×W×C) and its mask at native size (1×H'×W').
+class ValidationImages(NamedTuple):
+    """Whole images at the training scale (B×H×W×C) and their masks at native size (B×H'×W').
 
     `example` marks the few that are shown in pictures. A `filler` only keeps a rank in step with the others.
     """
 
-    image: Tensor
-    mask: Tensor
+    images: Tensor
+    masks: Tensor
     set_name: str
     example: bool = False
     filler: bool = False

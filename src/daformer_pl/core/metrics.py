@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from statistics import fmean
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import torch
@@ -27,7 +27,17 @@ class Confusion(MulticlassConfusionMatrix):
             self.confmat += torch.bincount(cells, minlength=classes**2 + 1)[:-1].view(classes, classes)
 
 
-def scores(confusion: np.ndarray, labels: LabelSet) -> dict[str, Any]:
+class Mean(TypedDict):
+    miou: float | None
+    classes_averaged: int
+
+
+class Scores(Mean):
+    iou: dict[str, float | None]
+    extra_means: list[Mean]
+
+
+def scores(confusion: np.ndarray, labels: LabelSet) -> Scores:
     """IoU in percent from a matrix with one row per true class. A class in neither truth nor prediction is None."""
     hits = confusion.diagonal()
     unions = confusion.sum(0) + confusion.sum(1) - hits
@@ -36,7 +46,7 @@ def scores(confusion: np.ndarray, labels: LabelSet) -> dict[str, Any]:
         for name, hit, union in zip(labels.names, hits, unions, strict=True)
     }
 
-    def mean_without(names: Collection[str]) -> dict[str, Any]:
+    def mean_without(names: Collection[str]) -> Mean:
         values = [value for name, value in iou.items() if value is not None and name not in names]
         return {"miou": fmean(values) if values else None, "classes_averaged": len(values)}
 

@@ -1,8 +1,8 @@
 """The optimiser and its learning rate schedule."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
@@ -57,6 +57,36 @@ def build_optimizer(trainables: Iterable[Trainable], schedule: Schedule, fused: 
     )
 
 
+class Together(torch.optim.Optimizer):
+    """Several optimisers as one, since Lightning counts a step for each."""
+
+    def __init__(self, parts: list[torch.optim.Optimizer]) -> None:
+        self.parts = parts
+        super().__init__(self._groups(), {})
+
+    def _groups(self) -> list[dict[str, Any]]:
+        return [group for part in self.parts for group in part.param_groups]
+
+    def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
+        if closure:
+            closure()
+        for part in self.parts:
+            part.step()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"parts": [part.state_dict() for part in self.parts]}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for part, state in zip(self.parts, state_dict["parts"], strict=True):
+            part.load_state_dict(state)
+        self.param_groups = self._groups()
+
+
+def scheduled_groups(optimizer: torch.optim.Optimizer) -> list[dict[str, Any]]:
+    """Those that the `Schedule` governs."""
+    return [group for group in optimizer.param_groups if "rate_factor" in group]
+
+
 def set_rate(optimizer: torch.optim.Optimizer, rate: float) -> None:
-    for group in optimizer.param_groups:
+    for group in scheduled_groups(optimizer):
         group["lr"] = rate * group["rate_factor"]

@@ -17,7 +17,7 @@ from daformer_pl.core.files import write_json
 FORMAT_VERSION = 1
 # These may change between the starts of one run: they do not define what it computes.
 _FREE_KEYS = re.compile(
-    r"(run_dir|group|file|sweep|logger|checkpoint|hydra|data\.(root|workers|cache_gb)"
+    r"(run_dir|group|file|plugins|sweep|logger|checkpoint|hydra|data\.(root|workers|cache_gb)"
     r"|trainer\.(accelerator|compile|activation_checkpointing|\w+_every))([./].*)?"
 )
 _PLACE_KEYS = re.compile(r"data\.\w+\.(images|masks)")
@@ -113,6 +113,14 @@ class RunFolder:
     def checkpoint(self) -> Path:
         return self.path / "checkpoints" / "last.ckpt"
 
+    def stage(self, name: str) -> Path:
+        return self.path / "stages" / name
+
+    @property
+    def has_checkpoint(self) -> bool:
+        """Of any stage."""
+        return self.checkpoint.exists() or any(self.path.glob(f"stages/*/{self.checkpoint.name}"))
+
     @property
     def pictures(self) -> Path:
         return self.path / "pictures"
@@ -176,6 +184,6 @@ def flattened(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """By dotted key. Tables of a user's values and colours stay whole."""
     flat = {}
     for key, value in config.items():
-        nested = isinstance(value, dict) and key not in ("values", "colours")
+        nested = isinstance(value, dict) and key not in ("values", "colours", "maps")
         flat.update(flattened(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value})
     return flat

@@ -8,13 +8,13 @@ from itertools import chain
 
 import numpy as np
 
+from daformer_pl.core.errors import listed
+from daformer_pl.core.preprocessing import take_bands, used_bands
 from daformer_pl.data.decoding import read_image
 from daformer_pl.data.fingerprints import fingerprint, is_whole
 from daformer_pl.data.inventory import Inventory, Record
 from daformer_pl.data.pairing import Pair
 from daformer_pl.data.storage import File
-from daformer_pl.core.errors import listed
-from daformer_pl.core.preprocessing import take_bands, used_bands
 
 # A copy in another format is found through its mask: images whose masks are alike are decoded and compared.
 # So that this stays a small job, it is left out where many masks are alike, unless all are few and small.

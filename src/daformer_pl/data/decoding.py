@@ -10,11 +10,11 @@ import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image
 
+from daformer_pl.core.errors import UserError, first_line
 from daformer_pl.data.picture import picture_of
 from daformer_pl.data.raster import MAX_PIXELS, QUARTER_TURNS, TIFF_STARTS, Raster, grey_palette, too_large, upright
 from daformer_pl.data.storage import File
 from daformer_pl.data.tiff import TiffImages
-from daformer_pl.core.errors import UserError, first_line
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".gif", ".pgm", ".jp2", *TIFF_SUFFIXES)

@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 from filelock import FileLock
 
+from daformer_pl.core.drawing import save_picture
 from daformer_pl.core.errors import UserError, first_line
 from daformer_pl.core.files import cache_folder
-from daformer_pl.core.drawing import save_picture
 
 VERSION = 2
 HEIGHT, WIDTH = 96, 160

@@ -3,19 +3,20 @@
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from daformer_pl.data.masks import MaskReader
-from daformer_pl.data.public import PUBLIC_SETS, PublicSet
 from daformer_pl.core.errors import UserError, unknown_choice
 from daformer_pl.core.labels import LabelSet
 from daformer_pl.core.options import Options, UserPath
 from daformer_pl.core.preprocessing import Pages
+from daformer_pl.data.masks import MaskReader
+from daformer_pl.data.public import PUBLIC_SETS, PublicSet
 
 
 class ImageSet(Options):
     """Either `images` (and `masks`) name folders, or `dataset` and `split` name a public set that lies in `root`.
 
+    maps: a folder for each further map that a method needs, as in {"depth": DIR}.
     match: use only the images whose relative path fits this glob pattern.
     values, threshold: see `MaskReader`.
     pages: whether the pages of a TIFF are so many images or the bands of one, where the files leave it open.
@@ -28,6 +29,7 @@ class ImageSet(Options):
 
     images: UserPath | None = None
     masks: UserPath | None = None
+    maps: dict[str, UserPath] = Field(default_factory=dict)
     dataset: str | None = None
     split: str | None = None
     root: UserPath = Path("data")
@@ -47,15 +49,13 @@ class ImageSet(Options):
     def _check(self) -> Self:
         if (self.images is None) == (self.dataset is None):
             raise UserError("Give either images=DIR or dataset=NAME.")
-        if self.dataset is not None and self.dataset not in PUBLIC_SETS:
-            raise unknown_choice("data set", self.dataset, PUBLIC_SETS)
         if self.public and self.split not in self.public.splits:
             raise unknown_choice(f"{self.dataset} split", self.split, self.public.splits)
         return self
 
     @property
     def public(self) -> PublicSet | None:
-        return PUBLIC_SETS[self.dataset] if self.dataset else None
+        return PUBLIC_SETS.named(self.dataset) if self.dataset else None
 
     @property
     def title(self) -> str:

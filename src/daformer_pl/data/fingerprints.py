@@ -4,12 +4,12 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from daformer_pl.data.cache import Notes
-from daformer_pl.data.inventory import Inventory
-from daformer_pl.data.storage import File
 from daformer_pl.core.errors import UserError, first_line
 from daformer_pl.core.files import digest
 from daformer_pl.core.runtime import usable_cores
+from daformer_pl.data.cache import Notes
+from daformer_pl.data.inventory import Inventory
+from daformer_pl.data.storage import File
 
 # The scan reads no more than the header of most photographs. As they are compressed, their size and first part
 # all but identify them, and a large set need not be read through.

@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daformer_pl.core.errors import UserError
+from daformer_pl.core.labels import IGNORE
+from daformer_pl.core.preprocessing import finite, real_pixels, take_bands, used_bands
 from daformer_pl.data.decoding import plain_header, read_pages, read_raster
 from daformer_pl.data.description import ImageSet
 from daformer_pl.data.masks import MaskReader
@@ -16,9 +19,6 @@ from daformer_pl.data.picture import picture_of
 from daformer_pl.data.planes import histogram
 from daformer_pl.data.raster import QUARTER_TURNS, Raster, upright
 from daformer_pl.data.storage import File
-from daformer_pl.core.errors import UserError
-from daformer_pl.core.labels import IGNORE
-from daformer_pl.core.preprocessing import finite, real_pixels, take_bands, used_bands
 
 STORED = "If the masks were drawn on the pixels as they are stored, pass data.mask_orientation=stored."
 UPRIGHT = "If the masks were drawn on the images as a viewer shows them, pass data.mask_orientation=upright."

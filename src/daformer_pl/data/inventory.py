@@ -8,15 +8,15 @@ from typing import Any, Self
 import numpy as np
 from tqdm import tqdm
 
+from daformer_pl.core.errors import listed
+from daformer_pl.core.files import digest
+from daformer_pl.core.labels import LabelSet
+from daformer_pl.core.runtime import usable_cores
 from daformer_pl.data.cache import Notes
 from daformer_pl.data.description import ImageSet
 from daformer_pl.data.inspection import Findings, Inspector, Record
 from daformer_pl.data.measuring import Measured
 from daformer_pl.data.pairing import Pair, find_pairs
-from daformer_pl.core.errors import listed
-from daformer_pl.core.files import digest
-from daformer_pl.core.labels import LabelSet
-from daformer_pl.core.runtime import usable_cores
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from daformer_pl.data.storage import File
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.labels import IGNORE, LabelSet
+from daformer_pl.data.storage import File
 
 Values = Mapping[int | str, int | str]
 

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daformer_pl.core.errors import UserError
+from daformer_pl.core.files import digest
+from daformer_pl.core.labels import IGNORE, LabelSet
+from daformer_pl.core.preprocessing import real_pixels
 from daformer_pl.data.decoding import read_raster
 from daformer_pl.data.mask_values import GREY, WHITE, Values, ValueTable, colour_name, packed, some
 from daformer_pl.data.planes import NOISE, histogram, is_black_and_white, looked_up, mapped, painted_over
 from daformer_pl.data.raster import Raster
 from daformer_pl.data.storage import File
-from daformer_pl.core.errors import UserError
-from daformer_pl.core.files import digest
-from daformer_pl.core.labels import IGNORE, LabelSet
-from daformer_pl.core.preprocessing import real_pixels
 
 
 class Mask(NamedTuple):

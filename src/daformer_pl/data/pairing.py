@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+from daformer_pl.core.errors import UserError, listed
 from daformer_pl.data.decoding import IMAGE_SUFFIXES
 from daformer_pl.data.demo import demo_folder
 from daformer_pl.data.description import ImageSet
@@ -22,7 +23,6 @@ from daformer_pl.data.name_rules import (
 )
 from daformer_pl.data.public import PublicSet
 from daformer_pl.data.storage import File, list_files
-from daformer_pl.core.errors import UserError, listed
 
 log = logging.getLogger(__name__)
 

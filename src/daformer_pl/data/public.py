@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from daformer_pl.data.mask_values import IGNORED, OTHER, Values
 from daformer_pl.core.labels import CITYSCAPES, CITYSCAPES_IDS, LABEL_SETS
+from daformer_pl.core.registry import Registry
+from daformer_pl.data.mask_values import IGNORED, OTHER, Values
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def _numbered(label_set: str, first: int = 0, ignored: tuple[int, ...] = ()) -> 
 _CONDITIONS = ("fog", "night", "rain", "snow")
 _SPLITS = ("train", "val", "test")
 
-PUBLIC_SETS = {
+_OURS = {
     "cityscapes": PublicSet(
         "cityscapes",
         "leftImg8bit_trainvaltest.zip and gtFine_trainvaltest.zip from https://www.cityscapes-dataset.com",
@@ -147,3 +148,5 @@ PUBLIC_SETS = {
         _numbered("demo"),
     ),
 }
+PUBLIC_SETS = Registry("data set", _OURS)
+register_dataset = PUBLIC_SETS.add

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daformer_pl.data.storage import File
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.preprocessing import Pages
+from daformer_pl.data.storage import File
 
 MAX_PIXELS = 150_000_000
 MAX_BANDS = 64

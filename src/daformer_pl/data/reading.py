@@ -5,6 +5,9 @@ from functools import cached_property, partial
 import cv2
 import numpy as np
 
+from daformer_pl.core.files import digest
+from daformer_pl.core.labels import LabelSet
+from daformer_pl.core.preprocessing import Conformed, Preprocessing, fit, fitted_size
 from daformer_pl.data.cache import ArrayCache
 from daformer_pl.data.decoding import read_raster
 from daformer_pl.data.inspection import without_gaps
@@ -13,9 +16,6 @@ from daformer_pl.data.masks import MaskReader
 from daformer_pl.data.picture import picture_of
 from daformer_pl.data.raster import upright
 from daformer_pl.data.value_range import ranges_by_type
-from daformer_pl.core.files import digest
-from daformer_pl.core.labels import LabelSet
-from daformer_pl.core.preprocessing import Conformed, Preprocessing, fit, fitted_size
 
 
 class Reader:
@@ -45,12 +45,15 @@ class Reader:
             return None
         return self.cache.get(digest(self._image_key(index), "real"), partial(self._resized_real, index))
 
+    def native_real(self, index: int) -> np.ndarray | None:
+        return self._conformed(index).real if self.inventory.records[index].gaps else None
+
     def native_mask(self, index: int) -> np.ndarray:
         """Ignored where the image has no data."""
         file, record = self.inventory.pairs[index].mask, self.inventory.records[index]
         assert file is not None
         ids = upright(self.read_mask.read(read_raster(file, record.page), file).ids, record.mask_turn)
-        return without_gaps(ids, self._conformed(index).real if record.gaps else None)
+        return without_gaps(ids, self.native_real(index))
 
     def mask(self, index: int) -> np.ndarray:
         """At the size of `image(index)`."""

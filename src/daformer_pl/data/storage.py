@@ -9,8 +9,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from daformer_pl.data.own_output import SIGNS, own_files
 from daformer_pl.core.errors import UserError
+from daformer_pl.data.own_output import SIGNS, own_files
 
 
 class File(NamedTuple):

@@ -6,16 +6,17 @@ import numpy as np
 import torch
 
 from daformer_pl.core.batch import MARGIN, PADDING, TRUSTED, Crops
+from daformer_pl.core.labels import IGNORE
+from daformer_pl.data.maps import MapReader
 from daformer_pl.data.planes import histogram
 from daformer_pl.data.reading import Reader
 from daformer_pl.data.sampling import ClassSampler, RareClassSampling
 from daformer_pl.data.transforms import CropTransforms
-from daformer_pl.core.labels import IGNORE
 
 REDRAWS = 10
 
 Box = tuple[slice, slice]
-Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]  # image, labels, regions
+Cut = tuple[int, Box, tuple[np.ndarray, np.ndarray, np.ndarray]]  # which image, where, and its pixels, labels, regions
 
 
 def set_shares(readers: Sequence[Reader]) -> np.ndarray:
@@ -30,20 +31,28 @@ class TargetStream:
 
     stream = 1
 
-    def __init__(self, readers: Sequence[Reader], crop: int, transforms: CropTransforms, seed: int) -> None:
+    def __init__(
+        self, readers: Sequence[Reader], crop: int, transforms: CropTransforms, seed: int, maps: Sequence[str] = ()
+    ) -> None:
         self.readers, self.crop, self.transforms, self.seed = readers, crop, transforms, seed
         self.shares = set_shares(readers)
+        self.maps = {name: [MapReader(reader, name) for reader in readers] for name in maps}
 
-    def sample(self, index: int) -> Arrays:
+    def sample(self, index: int) -> list[np.ndarray]:
+        """The image, its labels, its regions, and then each of the maps."""
         rng = np.random.default_rng([self.seed, self.stream, index])
-        image, labels, regions = self._cut(int(rng.choice(len(self.readers), p=self.shares)), rng)
+        which = int(rng.choice(len(self.readers), p=self.shares))
+        number, box, (image, labels, regions) = self._cut(which, rng)
         image, labels, regions = self._padded(image, 0), self._padded(labels, IGNORE), self._padded(regions, PADDING)
-        return self.transforms(image, labels, regions, rng)
+        maps = [self._padded(read[which](number)[box], np.nan) for read in self.maps.values()]
+        return self.transforms(image, labels, regions, rng, maps)
 
     def batch(self, indices: Iterable[int]) -> Crops:
-        return Crops(*(torch.from_numpy(np.stack(part)) for part in zip(*map(self.sample, indices), strict=True)))
+        parts = zip(*map(self.sample, indices), strict=True)
+        images, labels, regions, *maps = (torch.from_numpy(np.stack(part)) for part in parts)
+        return Crops(images, labels, regions, dict(zip(self.maps, maps, strict=True)))
 
-    def _cut(self, which: int, rng: np.random.Generator) -> Arrays:
+    def _cut(self, which: int, rng: np.random.Generator) -> Cut:
         reader = self.readers[which]
         index = int(rng.integers(len(reader)))
         image, real = reader.image(index), reader.real(index)
@@ -55,7 +64,8 @@ class TargetStream:
         y, x = np.arange(height)[rows, None], np.arange(width)[columns]
         trusted = ((y >= top) & (y < height - bottom)) & ((x >= left) & (x < width - right))
         regions = np.where(trusted, np.uint8(TRUSTED), np.uint8(MARGIN))
-        return image[rows, columns], np.full_like(regions, IGNORE), _with_gaps(regions, real, (rows, columns))
+        box = rows, columns
+        return index, box, (image[box], np.full_like(regions, IGNORE), _with_gaps(regions, real, box))
 
     def _random_box(self, size: Sequence[int], rng: np.random.Generator, over: Sequence[int] | None = None) -> Box:
         """A crop's place, covering the pixel `over` if one is given."""
@@ -68,7 +78,7 @@ class TargetStream:
             spans.append(slice(start, start + self.crop))
         return spans[0], spans[1]
 
-    def _padded(self, array: np.ndarray, value: int) -> np.ndarray:
+    def _padded(self, array: np.ndarray, value: float) -> np.ndarray:
         if array.shape[:2] == (self.crop, self.crop):
             return array
         padded = np.full((self.crop, self.crop, *array.shape[2:]), value, array.dtype)
@@ -89,12 +99,13 @@ class SourceStream(TargetStream):
         seed: int,
         rcs: RareClassSampling | None,
         max_class_share: float | None,
+        maps: Sequence[str] = (),
     ) -> None:
-        super().__init__(readers, crop, transforms, seed)
+        super().__init__(readers, crop, transforms, seed, maps)
         self.max_class_share = max_class_share
         self.samplers = [ClassSampler(reader.inventory.class_pixels, rcs) if rcs else None for reader in readers]
 
-    def _cut(self, which: int, rng: np.random.Generator) -> Arrays:
+    def _cut(self, which: int, rng: np.random.Generator) -> Cut:
         reader, sampler = self.readers[which], self.samplers[which]
         if sampler is None or rng.random() < sampler.options.uniform_share:
             index = int(rng.integers(len(reader)))
@@ -109,9 +120,13 @@ class SourceStream(TargetStream):
                 if np.count_nonzero(mask[box] == wanted) > least:
                     break
         return (
-            reader.image(index)[box],
-            mask[box],
-            _with_gaps(np.full_like(mask[box], TRUSTED), reader.real(index), box),
+            index,
+            box,
+            (
+                reader.image(index)[box],
+                mask[box],
+                _with_gaps(np.full_like(mask[box], TRUSTED), reader.real(index), box),
+            ),
         )
 
     def _varied_box(self, mask: np.ndarray, rng: np.random.Generator, over: Sequence[int] | None = None) -> Box:

@@ -11,6 +11,10 @@ from typing import Self
 
 import numpy as np
 
+from daformer_pl.core.errors import UserError, listed
+from daformer_pl.core.files import digest
+from daformer_pl.core.labels import LabelSet
+from daformer_pl.core.preprocessing import fitted_size
 from daformer_pl.data.consistency import inconsistencies, usual_bands
 from daformer_pl.data.copies import Copies, Place
 from daformer_pl.data.description import ImageSet
@@ -18,10 +22,6 @@ from daformer_pl.data.fingerprints import fingerprints_of
 from daformer_pl.data.inventory import Inventory, take_inventory
 from daformer_pl.data.storage import File
 from daformer_pl.data.value_range import ValueRange, common_range
-from daformer_pl.core.errors import UserError, listed
-from daformer_pl.core.files import digest
-from daformer_pl.core.labels import LabelSet
-from daformer_pl.core.preprocessing import fitted_size
 
 log = logging.getLogger(__name__)
 

@@ -11,11 +11,11 @@ import tifffile
 from PIL import Image
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
+from daformer_pl.core.errors import UserError
+from daformer_pl.core.preprocessing import Pages
 from daformer_pl.data.geo import read_emptiness
 from daformer_pl.data.raster import MAX_BANDS, MAX_PIXELS, Raster, grey_palette, too_large, upright
 from daformer_pl.data.storage import File
-from daformer_pl.core.errors import UserError
-from daformer_pl.core.preprocessing import Pages
 
 NARROWEST_SLICE = 32
 _COLOUR_SPACES = (PHOTOMETRIC.SEPARATED, PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB, PHOTOMETRIC.ITULAB, PHOTOMETRIC.YCBCR)

@@ -43,22 +43,30 @@ class CropTransforms:
                         transforms.append(transform(**arguments))
                 except (ValueError, TypeError, UserWarning) as error:
                     raise UserError(f"data.augment: {name}: {first_line(error)}") from error
-        self.compose = albumentations.Compose(transforms, additional_targets={"regions": "mask"})
+        self.compose = albumentations.Compose(transforms, additional_targets={"regions": "mask", "maps": "mask"})
 
     def __call__(
-        self, image: np.ndarray, labels: np.ndarray, regions: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        self,
+        image: np.ndarray,
+        labels: np.ndarray,
+        regions: np.ndarray,
+        rng: np.random.Generator,
+        maps: Sequence[np.ndarray] = (),
+    ) -> list[np.ndarray]:
         if self.compose is None:
-            return image, labels, regions
+            return [image, labels, regions, *maps]
         self.compose.set_random_state(rng, random.Random(int(rng.integers(1 << 62))))
         deep = image.dtype == np.uint16  # which albumentations takes only as floats
         given = image / np.float32(65535) if deep else image
-        result = self.compose(image=given, mask=labels, regions=regions)
+        further = {"maps": np.dstack(maps)} if maps else {}
+        result = self.compose(image=given, mask=labels, regions=regions, **further)
         if result["image"].dtype == np.float32 and not deep:
             raise UserError("data.augment must keep the scale of a crop's values. Remove what turns them to floats.")
         if result["image"].shape != image.shape:
             raise UserError("data.augment must keep the size of a crop. Set the size with data.crop.")
         image = (result["image"].clip(0, 1) * 65535).round().astype(np.uint16) if deep else result["image"]
         # Borders that a transform adds are 0 in both masks, which is a class, but is also PADDING.
-        labels = np.where(result["regions"] == PADDING, np.uint8(IGNORE), result["mask"])
-        return image, labels, result["regions"]
+        added = result["regions"] == PADDING
+        moved = np.moveaxis(np.atleast_3d(result["maps"]), 2, 0) if maps else ()
+        labels = np.where(added, np.uint8(IGNORE), result["mask"])
+        return [image, labels, result["regions"], *(np.where(added, np.float32("nan"), each) for each in moved)]

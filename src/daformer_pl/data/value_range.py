@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from daformer_pl.data.inventory import Inventory
-from daformer_pl.data.measuring import FAR
 from daformer_pl.core.errors import listed
 from daformer_pl.core.preprocessing import Domain, ValueRange
+from daformer_pl.data.inventory import Inventory
+from daformer_pl.data.measuring import FAR
 
 log = logging.getLogger(__name__)
 

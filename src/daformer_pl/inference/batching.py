@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from daformer_pl.core.errors import UserError
+from daformer_pl.core.preprocessing import fit
 from daformer_pl.data.decoding import opened
 from daformer_pl.data.geo import Georeference, read_georeference
 from daformer_pl.data.storage import File
-from daformer_pl.core.errors import UserError
 from daformer_pl.inference.predictor import Predictor, Result
-from daformer_pl.core.preprocessing import fit
 
 BATCH_PIXELS = 1 << 22  # a batch closes early at this size
 THREADS = 2

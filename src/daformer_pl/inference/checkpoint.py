@@ -1,5 +1,6 @@
 """Trained models in files: our checkpoints, slim safetensors files, and the authors' checkpoints."""
 
+import copy
 import json
 import zlib
 from pathlib import Path
@@ -8,11 +9,17 @@ from typing import Any, NamedTuple
 import safetensors
 import safetensors.torch
 import torch
+from pydantic import Field
+from torch import nn
 
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.files import atomic_write
 from daformer_pl.core.labels import CITYSCAPES, LabelSet
+from daformer_pl.core.optim import Schedule
+from daformer_pl.core.options import Config, Options
+from daformer_pl.core.preprocessing import Preprocessing
 from daformer_pl.models.authors import import_segmentor
+from daformer_pl.models.own import OwnNetwork
 from daformer_pl.models.segmentor import Architecture, Segmentor, build_segmentor
 from daformer_pl.models.weights import (
     Tensors,
@@ -24,15 +31,23 @@ from daformer_pl.models.weights import (
     to_timm_names,
     under,
 )
-from daformer_pl.core.options import Options
-from daformer_pl.core.preprocessing import Preprocessing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CARD_KEY = "daformer_pl"
 CHECKSUM_KEY = "daformer_pl.crc32"  # safetensors has none of its own
 TRAINING_KEY = "training"  # in a card's data: the set that was trained on, the held-out images, and the precision
+_REFERENCE = "reference.network."
 _MASK_KEYS = "values", "threshold", "mask_orientation", "pages"
 _READING_KEYS = *_MASK_KEYS, "colours", "resize", "scale"
+
+
+class Recipe(Options):
+    """How a model was trained. `method` is None for one that has no registered name."""
+
+    method: str | None = None
+    loss: Config = Field(default_factory=dict)
+    schedule: Schedule = Schedule()
+    seed: int = 0
 
 
 class Card(Options):
@@ -43,7 +58,8 @@ class Card(Options):
     labels: LabelSet
     preprocessing: Preprocessing
     step: int | None = None
-    data: dict[str, Any] | None = None
+    data: Config | None = None
+    recipe: Recipe | None = None
 
     def reading_settings(self) -> dict[str, Any]:
         """Those of `data` that say how to read and scale further labelled images."""
@@ -55,11 +71,25 @@ class Card(Options):
 
 
 class TrainedModel(NamedTuple):
-    """`reference` is the frozen pretrained encoder's tensors, if the file has them."""
+    """`method_state` is what the file holds of the method's tensors, such as the teacher's."""
 
     network: Segmentor
     card: Card
-    reference: Tensors
+    method_state: Tensors
+
+    def pretrained(self) -> nn.Module | None:
+        """The frozen encoder that its features were held near."""
+        if not (tensors := under(self.method_state, _REFERENCE)):
+            return None
+        encoder = copy.deepcopy(self.network.encoder)
+        load_strictly(encoder, tensors, "The frozen encoder of the checkpoint")
+        return encoder
+
+
+def migrate(checkpoint: dict[str, Any]) -> None:
+    """Bring the tensors' names up to date. In format 1 the teacher and the frozen encoder were not the method's."""
+    if CARD_KEY in checkpoint and checkpoint[CARD_KEY]["format_version"] == 1:
+        checkpoint["state_dict"] = renamed(checkpoint["state_dict"], [(r"^(labeller|reference)\.", r"method.\1.")])
 
 
 def _parsed(card: dict[str, Any], path: Path) -> Card:
@@ -83,15 +113,18 @@ def _checksum(card: str, tensors: Tensors) -> str:
 
 def save_slim(model: TrainedModel, path: Path) -> None:
     """The student alone. This file is for sharing, so of the data config it keeps nothing that names a folder."""
-    card = model.card.model_copy(update={"data": model.card.reading_settings() or None})
+    card = model.card.model_copy(update={"data": model.card.reading_settings() or None, "recipe": None})
     tensors = {key: tensor.contiguous() for key, tensor in model.network.state_dict().items()}
     text = card.model_dump_json()
     with atomic_write(path) as file:
         file.write(safetensors.torch.save(tensors, {CARD_KEY: text, CHECKSUM_KEY: _checksum(text, tensors)}))
 
 
-def load_model(path: str | Path) -> TrainedModel:
-    """Needs no download, and never runs code from the file. A run folder stands for its last checkpoint."""
+def load_model(path: str | Path, network: nn.Module | None = None) -> TrainedModel:
+    """Needs no download, and never runs code from the file. A run folder stands for its last checkpoint.
+
+    `network` takes the weights, in place of the one that the file names.
+    """
     path = Path(path).expanduser()
     path = path / "checkpoints/last.ckpt" if path.is_dir() else path
     content = read_file(path)
@@ -101,18 +134,24 @@ def load_model(path: str | Path) -> TrainedModel:
         if card := metadata.get(CARD_KEY):
             if CHECKSUM_KEY in metadata and metadata[CHECKSUM_KEY] != _checksum(card, content):
                 raise damaged(path)
-            return _from_card(json.loads(card), content, {}, path)
+            return _from_card(json.loads(card), content, {}, path, network)
     elif CARD_KEY in content:
+        migrate(content)
         tensors = content["state_dict"]
-        return _from_card(content[CARD_KEY], under(tensors, "network."), under(tensors, "reference.network."), path)
+        return _from_card(content[CARD_KEY], under(tensors, "network."), under(tensors, "method."), path, network)
     return _from_authors(content, path)
 
 
-def _from_card(fields: dict[str, Any], tensors: Tensors, reference: Tensors, path: Path) -> TrainedModel:
+def _from_card(
+    fields: Config, tensors: Tensors, method_state: Tensors, path: Path, network: nn.Module | None
+) -> TrainedModel:
     card = _parsed(fields, path)
-    network = build_segmentor(card.architecture, weights=None)
+    if network is None:
+        network = build_segmentor(card.architecture, weights=None)
+    if not isinstance(network, Segmentor):
+        network = OwnNetwork(network, card.architecture.classes, card.architecture.bands)
     load_strictly(network, tensors, path)
-    return TrainedModel(network, card, reference)
+    return TrainedModel(network, card, method_state)
 
 
 def _from_authors(content: dict[str, Any], path: Path) -> TrainedModel:
@@ -129,4 +168,4 @@ def _from_authors(content: dict[str, Any], path: Path) -> TrainedModel:
         names = names if len(names) == architecture.classes else tuple(map(str, range(architecture.classes)))
         labels, preprocessing = LabelSet.parse({"names": names}, str(path)), Preprocessing(tile=1024, overlap=128)
     card = Card(architecture=architecture, labels=labels, preprocessing=preprocessing, step=meta.get("iter"))
-    return TrainedModel(network, card, renamed(reference, [("^", "model.")]))
+    return TrainedModel(network, card, renamed(reference, [("^", f"{_REFERENCE}model.")]))

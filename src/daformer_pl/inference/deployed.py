@@ -5,12 +5,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from daformer_pl.data.picture import FILL_VALUES, HUGE
-from daformer_pl.inference.checkpoint import TrainedModel
 from daformer_pl.core.labels import IGNORE
-from daformer_pl.models.segmentor import MIN_SIDE
 from daformer_pl.core.preprocessing import LEVELS_GRID
 from daformer_pl.core.tensors import resize
+from daformer_pl.data.picture import FILL_VALUES, HUGE
+from daformer_pl.inference.checkpoint import TrainedModel
+from daformer_pl.models.segmentor import MIN_SIDE
 
 # Unlike max and min, these leave a traced size open.
 _larger: Callable[..., int] = torch.sym_max  # type: ignore[assignment]

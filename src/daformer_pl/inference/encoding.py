@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
+from daformer_pl.core.drawing import encoded_picture, overlay
+from daformer_pl.core.labels import IGNORE, LabelSet
 from daformer_pl.data.geo import encoded_geotiff
 from daformer_pl.data.storage import File
 from daformer_pl.inference.batching import Frame
 from daformer_pl.inference.predictor import Result
-from daformer_pl.core.labels import IGNORE, LabelSet
-from daformer_pl.core.drawing import encoded_picture, overlay
 
 WORLD_FILES = {**dict.fromkeys((".wld", ".j2w", ".tfw", ".jgw", ".pgw"), ".pgw"), ".prj": ".prj"}
 

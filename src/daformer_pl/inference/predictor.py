@@ -10,17 +10,17 @@ import numpy as np
 import torch
 from PIL import Image
 
+from daformer_pl.core.errors import UserError, first_line
+from daformer_pl.core.labels import IGNORE, LabelSet
+from daformer_pl.core.preprocessing import Conformed, Preprocessing, Size, fit
+from daformer_pl.core.runtime import autocast, default_device, resolve_precision
 from daformer_pl.data.decoding import pillow_raster, read_pages, read_raster
 from daformer_pl.data.picture import picture_of
 from daformer_pl.data.raster import MAX_PIXELS, Raster
 from daformer_pl.data.storage import File
-from daformer_pl.core.errors import UserError, first_line
 from daformer_pl.inference.checkpoint import load_model
-from daformer_pl.core.labels import IGNORE, LabelSet
 from daformer_pl.models.segmentor import Segmentor
 from daformer_pl.models.tiling import averaged, segment
-from daformer_pl.core.preprocessing import Conformed, Preprocessing, Size, fit
-from daformer_pl.core.runtime import autocast, default_device, resolve_precision
 
 
 class Result(NamedTuple):
@@ -114,6 +114,8 @@ class Predictor:
         batch = torch.from_numpy(np.stack(images)).to(device)
         with autocast(self.precision, device.type):
             network = averaged(self.network, self.flip, self.scales)
-            classes, certainty = segment(network, batch, size, tiling.tile, tiling.overlap, confidence)
+            classes, certainty = segment(
+                network, batch, size, tiling.tile, tiling.overlap, confidence, self.network.grid
+            )
         confidences = [None] * len(images) if certainty is None else list(certainty.cpu().numpy())
         return list(map(Result, classes.cpu().numpy(), confidences))

@@ -7,13 +7,13 @@ import imagecodecs
 import numpy as np
 from tqdm import tqdm
 
-from daformer_pl.data.description import ImageSet
-from daformer_pl.data.pairing import find_pairs
 from daformer_pl.core.errors import UserError, unknown_choice
 from daformer_pl.core.files import atomic_write
+from daformer_pl.core.labels import CITYSCAPES, CITYSCAPES_IDS
+from daformer_pl.data.description import ImageSet
+from daformer_pl.data.pairing import find_pairs
 from daformer_pl.inference.batching import predict_frames, read_frames
 from daformer_pl.inference.predictor import Predictor, Result
-from daformer_pl.core.labels import CITYSCAPES, CITYSCAPES_IDS
 
 SERVERS = "cityscapes", "acdc", "dark_zurich"
 

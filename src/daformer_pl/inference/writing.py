@@ -10,15 +10,15 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from daformer_pl.core.drawing import overlay
+from daformer_pl.core.errors import UserError, first_line, import_extra
 from daformer_pl.data.decoding import IMAGE_SUFFIXES, is_image
 from daformer_pl.data.own_output import PREDICTION_FOLDERS, Ledger
 from daformer_pl.data.pairing import list_images
 from daformer_pl.data.storage import File, list_files
-from daformer_pl.core.errors import UserError, first_line, import_extra
 from daformer_pl.inference.batching import Frame, in_background, predict_frames, read_frames
 from daformer_pl.inference.encoding import image_files, map_files
 from daformer_pl.inference.predictor import Predictor, Result
-from daformer_pl.core.drawing import overlay
 
 log = logging.getLogger(__name__)
 

@@ -6,12 +6,13 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
-import pytorch_lightning as pl
 import torch
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import DataLoader
 
-from daformer_pl.core.batch import TrainingBatch, ValidationImage
+from daformer_pl.core.batch import Needs, TrainingBatch, ValidationImages
+from daformer_pl.core.errors import UserError
+from daformer_pl.core.labels import LabelSet
+from daformer_pl.core.preprocessing import Pages, Preprocessing
 from daformer_pl.data.cache import ArrayCache
 from daformer_pl.data.consistency import usual_bands
 from daformer_pl.data.description import ImageSet
@@ -22,16 +23,11 @@ from daformer_pl.data.streams import SourceStream, TargetStream
 from daformer_pl.data.survey import Survey
 from daformer_pl.data.transforms import CropTransforms, TransformSpec
 from daformer_pl.data.value_range import bytes_are_8_bit, find_domains
-from daformer_pl.core.errors import UserError
-from daformer_pl.core.labels import LabelSet
-from daformer_pl.lightning.loading import Shard, StepsFromNow, loader
-from daformer_pl.core.preprocessing import Pages, Preprocessing
-from daformer_pl.uda.method import Method
-
-EXAMPLES = 4
+from daformer_pl.lightning.feeding import FeedingDataModule, MakeBatch
+from daformer_pl.lightning.own_data import ImagesToPredict
 
 
-class DomainDataModule(pl.LightningDataModule):
+class DomainDataModule(FeedingDataModule):
     """Feeds a `DAFormerModule`. Without `validation` sets, a part of the source is held out and scored.
 
     crop: the side of a training crop; None suits it to the images.
@@ -60,10 +56,10 @@ class DomainDataModule(pl.LightningDataModule):
         cache_gb: float = 100,
         seed: int = 0,
     ) -> None:
-        super().__init__()
+        super().__init__(batch_size, workers)
         self.labels, self.sets = labels, (source, target, validation)
-        self.batch_size, self.rcs, self.max_class_share, self.augment = batch_size, rcs, max_class_share, augment
-        self.workers, self.seed, self.cache = workers, seed, ArrayCache(cache_gb)
+        self.rcs, self.max_class_share, self.augment = rcs, max_class_share, augment
+        self.seed, self.cache = seed, ArrayCache(cache_gb)
         self._crop, self._given = crop, preprocessing or Preprocessing()
 
     def take_survey(self, thorough: bool = False) -> Survey:
@@ -109,7 +105,7 @@ class DomainDataModule(pl.LightningDataModule):
             "bytes_are_8_bit": bytes_are_8_bit(deployed),
         }
 
-    @cached_property
+    @property
     def source_shares(self) -> list[float]:
         return (self.survey.class_pixels / self.survey.class_pixels.sum()).tolist()
 
@@ -120,55 +116,40 @@ class DomainDataModule(pl.LightningDataModule):
     def _readers(self, inventories: list[Inventory]) -> list[Reader]:
         return [Reader(inventory, self.labels, self.preprocessing, self.cache) for inventory in inventories]
 
-    def streams(self) -> tuple[SourceStream, TargetStream | None]:
+    def streams(self, needs: Needs | None = None) -> tuple[SourceStream, TargetStream | None]:
+        """Those that are needed, or else all. Raises if they cannot serve."""
+        needs = needs or Needs(target=bool(self.survey.target))
         settings = self.crop, CropTransforms(self.augment), self.seed
-        source = SourceStream(self._readers(self.survey.source), *settings, self.rcs, self.max_class_share)
-        return source, TargetStream(self._readers(self.survey.target), *settings) if self.survey.target else None
-
-    def streams_for(self, method: Method) -> tuple[SourceStream, TargetStream | None]:
-        """Those that `method` uses. Raises if they cannot serve it."""
-        source, target = self.streams()
-        if method.self_training is None:
+        readers = self._readers(self.survey.source)
+        source = SourceStream(readers, *settings, self.rcs, self.max_class_share, needs.maps)
+        if not needs.target:
             return source, None
-        if target is None:
+        if not self.survey.target:
             raise UserError("Adaptation needs target images. Set data.target.images=DIR, or regime=source_only.")
-        if sum(method.self_training.ignored_rows) >= self.crop:
-            raise UserError(f"data.ignored_rows cover the whole {self.crop}-pixel crop. Lower them, or set [0,0].")
-        return source, target
+        needs.require_crop(self.crop)
+        return source, TargetStream(self._readers(self.survey.target), *settings, needs.maps)
 
     def prepare_data(self) -> None:
         self.cache.make_room()
 
-    def train_dataloader(self) -> DataLoader:
-        assert self.trainer is not None
-        module: Any = self.trainer.lightning_module
-        source, target = self.streams_for(module.method)
-        shape = module.schedule.accumulate, self.trainer.world_size, self.batch_size
-        make = partial(_batches_of_step, source, target, shape, self.trainer.global_rank)
-        return self._loader(make, StepsFromNow(self.trainer))
+    def batch_maker(self) -> MakeBatch:
+        return partial(_batch, *self.streams(self.needs))
 
-    def val_dataloader(self) -> Any:
-        assert self.trainer is not None
+    def validation_maker(self) -> tuple[Callable[[int], ValidationImages], int]:
         inventories = [
             each if each.image_set.box or not self.sets[2] else _resized(each, self.preprocessing.resize)
             for each in self.survey.validation
         ]
-        images = [(reader, index) for reader in self._readers(inventories) for index in range(len(reader))]
-        if not images:
-            return []
-        # Each image counts once, yet all ranks take equally many steps.
-        ranks = self.trainer.world_size
-        shard = range(self.trainer.global_rank, -(-len(images) // ranks) * ranks, ranks)
-        return self._loader(partial(_validation_image, images, shard[:: -(-len(shard) // EXAMPLES)]), Shard(shard))
+        images = self._images(inventories)
+        return partial(_validation_images, images), len(images)
 
-    def _loader(self, make: Callable[[int], Any], sampler: DistributedSampler) -> DataLoader:
-        assert self.trainer is not None
-        return loader(make, sampler, self.trainer, self.workers)
+    def predict_dataloader(self) -> DataLoader:
+        """The target's images, in the order of their names."""
+        images = self._images(self.survey.target)
+        return self.prediction_loader(partial(_images_to_predict, images), len(images))
 
-    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        if isinstance(batch, UserError):
-            raise batch
-        return batch
+    def _images(self, inventories: list[Inventory]) -> list[tuple[Reader, int]]:
+        return [(reader, index) for reader in self._readers(inventories) for index in range(len(reader))]
 
 
 def _pages(inventories: list[Inventory]) -> Pages | None:
@@ -181,15 +162,18 @@ def _resized(inventory: Inventory, box: tuple[int, int] | None) -> Inventory:
     return replace(inventory, image_set=inventory.image_set.model_copy(update={"resize": box, "scale": 1}))
 
 
-def _batches_of_step(
-    source: SourceStream, target: TargetStream | None, shape: tuple[int, int, int], rank: int, step: int
-) -> list[TrainingBatch]:
-    """`shape` is batches × ranks × crops. A step has the same crops however they are divided."""
-    indices = (step * np.prod(shape) + np.arange(np.prod(shape))).reshape(shape)[:, rank].tolist()
-    return [TrainingBatch(source.batch(batch), target.batch(batch) if target else None) for batch in indices]
+def _batch(source: SourceStream, target: TargetStream | None, indices: list[int]) -> TrainingBatch:
+    return TrainingBatch(source.batch(indices), target.batch(indices) if target else None)
 
 
-def _validation_image(images: list[tuple[Reader, int]], examples: range, position: int) -> ValidationImage:
-    reader, index = images[position % len(images)]
+def _validation_images(images: list[tuple[Reader, int]], position: int) -> ValidationImages:
+    reader, index = images[position]
     image, mask = (torch.tensor(array[None]) for array in (reader.image(index), reader.native_mask(index)))
-    return ValidationImage(image, mask, reader.inventory.image_set.title, position in examples, position >= len(images))
+    return ValidationImages(image, mask, reader.inventory.image_set.title)
+
+
+def _images_to_predict(images: list[tuple[Reader, int]], position: int) -> ImagesToPredict:
+    reader, index = images[position]
+    record, real = reader.inventory.records[index], reader.native_real(index)
+    size = record.height, record.width
+    return ImagesToPredict(torch.tensor(reader.image(index)[None]), size, None if real is None else torch.tensor(real))

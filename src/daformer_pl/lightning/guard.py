@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from daformer_pl.core.collectives import gather
 from daformer_pl.core.errors import UserError
-from daformer_pl.lightning.ranks import gather
 
 _ADVICE = (
     "The last checkpoint is untouched. Start a new run_dir, from that checkpoint with init=FILE if you like, with a "

@@ -52,11 +52,11 @@ class Shard(DistributedSampler):
 
 
 class StepsFromNow(DistributedSampler):
-    def __init__(self, trainer: pl.Trainer) -> None:
-        self.trainer = trainer
+    def __init__(self, trainer: pl.Trainer, first: int) -> None:
+        self.trainer, self.first = trainer, first
 
     def __iter__(self) -> Iterator[int]:
-        return itertools.count(self.trainer.global_step)
+        return itertools.count(self.first + self.trainer.global_step)
 
     def __len__(self) -> int:
         raise TypeError("the stream of steps is endless")

@@ -1,150 +1,164 @@
-"""The LightningModule: a student, its teacher, and the training step."""
+"""The LightningModule: a network, the method that trains it, and the training step."""
 
-from collections import Counter, defaultdict
-from contextlib import nullcontext
-from typing import Any
+from collections import defaultdict
+from pathlib import Path
+from typing import Any, Self
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.strategies import ParallelStrategy
 from torch import Tensor, nn
 
-from daformer_pl.core.batch import PADDING, Crops, TrainingBatch, ValidationImage
+from daformer_pl.core.batch import PADDING, Crops, TrainingBatch, ValidationImages
+from daformer_pl.core.collectives import gather, share_buffers
 from daformer_pl.core.errors import UserError
-from daformer_pl.inference.checkpoint import CARD_KEY, Card
-from daformer_pl.core.labels import LabelSet
-from daformer_pl.lightning.guard import FiniteGuard
-from daformer_pl.lightning.callbacks.health import PseudoLabelHealth
-from daformer_pl.lightning.loading import LoaderTeardown
-from daformer_pl.lightning.callbacks.monitor import Monitor
-from daformer_pl.lightning.ranks import gather, share_buffers
+from daformer_pl.core.labels import IGNORE, LabelSet
 from daformer_pl.core.metrics import Confusion, scores
-from daformer_pl.models.segmentor import Segmentor
-from daformer_pl.models.tiling import segment
-from daformer_pl.core.optim import Schedule, build_optimizer, set_rate
+from daformer_pl.core.optim import Schedule, Together, Trainable, build_optimizer, scheduled_groups, set_rate
+from daformer_pl.core.options import Config
 from daformer_pl.core.preprocessing import Preprocessing
 from daformer_pl.core.runtime import DTYPES
 from daformer_pl.core.tensors import derive_seed, to_unit_range
-from daformer_pl.uda.method import Method
-from daformer_pl.uda.pseudo_labels import PseudoLabeller
-from daformer_pl.uda.teacher import Frozen
+from daformer_pl.inference.checkpoint import CARD_KEY, Card, Recipe, load_model, migrate
+from daformer_pl.lightning import own_data
+from daformer_pl.lightning.backward import Backward
+from daformer_pl.lightning.base import StepRecord, TrainingModule
+from daformer_pl.lightning.callbacks.handover import Handover
+from daformer_pl.lightning.callbacks.health import PseudoLabelHealth
+from daformer_pl.lightning.callbacks.monitor import Monitor
+from daformer_pl.lightning.guard import FiniteGuard
+from daformer_pl.lightning.loading import LoaderTeardown
+from daformer_pl.methods.base import Setup
+from daformer_pl.methods.choice import MethodChoice, configure
+from daformer_pl.models.own import OwnNetwork
+from daformer_pl.models.segmentor import Segmentor
+from daformer_pl.models.tiling import segment
+from daformer_pl.models.weights import load_strictly
+from daformer_pl.uda.terms import Losses
 from daformer_pl.uda.views import Inputs
 
 
-class DAFormerModule(pl.LightningModule):
+class DAFormerModule(TrainingModule):
     """Trains `network` by `method`, and stops the Trainer at the end of `schedule`.
 
+    network: from `build_segmentor`, or any module from B×C×H×W images in [0, 1] to logits.
+    method: a name, a `Method`, a subclass of `MethodModule`, or the result of its `configured`. By default, DAFormer.
     reference: the encoder that features are held near; by default a copy of the student's as it is now.
     pool_ranks: q and the number of FD cells are taken over the batches of all ranks.
+    folder: where the method may store files.
     After a validation, `scores` and `confusions` hold the results of each set by its name.
     """
 
     def __init__(
         self,
-        network: Segmentor,
+        network: nn.Module,
         labels: LabelSet,
-        preprocessing: Preprocessing,
-        method: Method | None = None,
+        preprocessing: Preprocessing | None = None,
+        method: MethodChoice | None = None,
         schedule: Schedule | None = None,
         seed: int = 0,
         reference: nn.Module | None = None,
         pool_ranks: bool = False,
+        folder: Path | None = None,
     ) -> None:
         super().__init__()
-        built = network.architecture
-        if (built.classes, built.bands) != (len(labels), preprocessing.bands):
+        if not isinstance(network, Segmentor):
+            network = OwnNetwork(network, len(labels), (preprocessing or Preprocessing()).bands)
+        self.network, built = network, network.architecture
+        self.preprocessing = preprocessing or Preprocessing(bands=built.bands)
+        if (built.classes, built.bands) != (len(labels), self.preprocessing.bands):
             raise UserError(
                 f"The network has {built.classes} classes and {built.bands} bands, "
-                f"but the data has {len(labels)} and {preprocessing.bands}."
+                f"but the data has {len(labels)} and {self.preprocessing.bands}."
             )
         self.automatic_optimization = False  # one backward per pass frees each graph before the next is built
-        self.network, self.labels, self.preprocessing, self.seed = network, labels, preprocessing, seed
-        self.method, self.schedule = method or Method(), schedule or Schedule()
-        network.encoder.freeze(self.schedule.frozen_blocks)
-        self.reference = Frozen(reference or network.encoder) if self.method.needs_reference(labels) else None
-        self_training = self.method.self_training
-        self.labeller = PseudoLabeller(network, self_training, len(labels), pool_ranks) if self_training else None
-        self.passes = self.method.passes(labels, self.reference, pool_ranks)
-        self.guard = FiniteGuard()
-        self.data_config: dict[str, Any] | None = None  # kept in checkpoints, for `evaluate`
-        self.confusions: dict[str, Tensor] = {}
-        self.scores: dict[str, dict[str, Any]] = {}
+        self.labels, self.seed, self.schedule = labels, seed, schedule or Schedule()
+        self.network.encoder.freeze(self.schedule.frozen_blocks)
+        self.chosen = chosen = configure(method or "daformer")
+        pretrained = reference or (None if isinstance(network, OwnNetwork) else network.encoder)
+        self.method = chosen.kind(
+            chosen.settings, Setup(self.network, labels, self.schedule, pretrained, pool_ranks, folder)
+        )
+        self.guard, self._backward = FiniteGuard(), Backward()
+        self.data_config: Config | None = None  # kept in checkpoints, for `evaluate`
+        self.confusions, self.scores = {}, {}
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)
 
-    def training_step(self, batches: list[TrainingBatch], batch_index: int) -> dict[str, Any]:
+    def training_step(self, batches: list[TrainingBatch], batch_index: int) -> dict[str, Losses]:
         """One optimiser step, over `schedule.accumulate` batches."""
-        step, optimizer = self.global_step, self._optimizer
-        torch.manual_seed(derive_seed(self.seed, self.global_rank, step))
+        step, optimizer = self.global_step, self.optimizers()
+        assert isinstance(optimizer, torch.optim.Optimizer)
+        torch.manual_seed(derive_seed(self.seed, self.global_rank, self.run_step))
         set_rate(optimizer, self.schedule.rate_at(step))
-        if self.labeller:
-            self.labeller.teacher.follow(self.network, step)
+        self.method.begin_step(step)
 
-        losses: dict[str, Any] = defaultdict(float)
-        views, passes_left = {}, len(batches) * len(self.passes)
+        losses: Losses = defaultdict(lambda: torch.zeros((), device=self.device))
+        views, passes = {}, self.method.passes()
         for batch in batches:
-            inputs = self._inputs(batch)
-            for pass_name, student_pass in self.passes.items():
-                views[pass_name] = view = student_pass.view(inputs)
-                values = student_pass.losses(pass_name, self.network.training_pass(view.images), view)
-                values = {name: value / len(batches) for name, value in values.items()}
-                passes_left -= 1
-                self._backward(sum(values.values()), sync=passes_left == 0)
+            inputs = self.method.prepare(self._inputs(batch))
+            for each in passes:
+                views[each.name] = view = each.view(inputs)
+                prediction = self.network.training_pass(view.images)
+                values = {name: v / len(batches) for term in each.terms for name, v in term(prediction, view).items()}
+                is_last = batch is batches[-1] and each is passes[-1]
+                self._backward(self, torch.stack([*values.values()]).sum(), (each.name, *values), is_last)
+                del prediction
                 for name, value in values.items():
                     losses[name] += value.detach()
 
         optimizer.step()
         optimizer.zero_grad(set_to_none=False)
-        self.guard.observe(losses, step + 1)
-        return {"losses": dict(losses), "inputs": inputs, "views": views}
-
-    @property
-    def _optimizer(self) -> Any:
-        return self.optimizers()
+        self.guard.observe(losses, self.run_step)
+        crops = sum(len(crops.images) for batch in batches for crops in batch if crops)
+        self.latest = StepRecord(dict(losses), inputs, views, crops)
+        return {"losses": self.latest.losses}
 
     def _inputs(self, batch: TrainingBatch) -> Inputs:
         def on_device(crops: Crops) -> Crops:
             images = torch.where(crops.regions[:, None] == PADDING, self.network.mean, to_unit_range(crops.images))
-            return Crops(images, crops.labels.long(), crops.regions)
+            return crops._replace(images=images, labels=crops.labels.long())
 
-        inputs = Inputs(on_device(batch.source), self.network.mean)
-        if self.labeller is None:
-            return inputs
-        assert batch.target is not None
-        target = on_device(batch.target)
-        return inputs._replace(target=target, pseudo=self.labeller(target))
+        return Inputs(on_device(batch.source), self.network.mean, batch.target and on_device(batch.target))
 
-    def _backward(self, loss: Any, sync: bool) -> None:
-        strategy = self.trainer.strategy
-        hold = strategy.block_backward_sync() if isinstance(strategy, ParallelStrategy) and not sync else nullcontext()
-        with hold, torch.autocast(self.device.type, enabled=False):
-            self.manual_backward(loss)
+    def on_before_batch_transfer(self, batch: object, dataloader_idx: int) -> object:
+        if isinstance(batch, UserError):  # a loader worker's
+            raise batch
+        if self.trainer.training:
+            return own_data.training_batches(batch, self.needs, self.labels)
+        if self.trainer.predicting:
+            return own_data.images_to_predict(batch)
+        return own_data.validation_images(batch, self.labels, f"val {dataloader_idx}" if dataloader_idx else "val")
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
+        others = self.method.optimizers()
+        taken = {parameter for each in others for group in each.param_groups for parameter in group["params"]}
+        own = [each for each in self.method.parameters() if each.requires_grad and each not in taken]
+        trainables = [
+            *self.network.trainables(self.schedule),
+            *(Trainable(p, self.schedule.decoder_factor, True) for p in own),
+        ]
         # With fp16 the fused step unscales the gradients itself, too late for clipping.
-        fused = not (self.schedule.clip and self.trainer.scaler)
-        return build_optimizer(self.network.trainables(self.schedule), self.schedule, fused)
+        main = build_optimizer(trainables, self.schedule, fused=not (self.schedule.clip and self.trainer.scaler))
+        return Together([main, *others]) if others else main
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if self.schedule.clip:
-            nn.utils.clip_grad_norm_(self.network.parameters(), self.schedule.clip)
+            scheduled = [p for group in scheduled_groups(optimizer) for p in group["params"]]
+            nn.utils.clip_grad_norm_(scheduled, self.schedule.clip)
 
     def configure_callbacks(self) -> list[pl.Callback]:
-        return [Monitor(), LoaderTeardown(), *([PseudoLabelHealth()] if self.labeller else [])]
+        return [Handover(), Monitor(), LoaderTeardown(), PseudoLabelHealth()]
 
     def on_train_start(self) -> None:
         self.train()
-        # Gradients keep their place: that spares the heap, and CUDA graphs would overwrite ones that they own.
-        for parameter in self.network.parameters():
+        # Gradients keep their place: that spares the heap, and replayed passes add into them.
+        for parameter in self.parameters():
             if parameter.requires_grad and parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
-        if self.labeller:
-            self.labeller.policy.expect(getattr(self.trainer.datamodule, "source_shares", None))  # type: ignore[attr-defined]
-        if self.reference:
-            self.reference.cast_for_autocast(DTYPES.get(self.trainer.precision, torch.float32))
+        self.method.begin(self.source_shares, DTYPES.get(self.trainer.precision, torch.float32))
 
-    def on_train_batch_end(self, *_: Any) -> None:
+    def on_train_batch_end(self, *_: object) -> None:
         if self.global_step >= self.schedule.steps:
             self.trainer.should_stop = True  # which also has Lightning validate the last step
 
@@ -160,34 +174,67 @@ class DAFormerModule(pl.LightningModule):
         share_buffers(self.network)
         self._counts: dict[str, Confusion] = {}
 
-    def validation_step(self, batch: ValidationImage, batch_index: int) -> Tensor | None:
+    def _segment(self, images: Tensor, size: tuple[int, int]) -> Tensor:
+        how = self.preprocessing
+        return segment(self.network, images, size, how.tile, how.overlap, grid=self.network.grid).classes
+
+    def validation_step(self, batch: ValidationImages, batch_index: int, dataloader_idx: int = 0) -> Tensor | None:
         if batch.filler:
             return None
-        size = batch.mask.shape[1], batch.mask.shape[2]
-        tile, overlap = self.preprocessing.tile, self.preprocessing.overlap
-        predicted = segment(self.network, batch.image, size, tile, overlap, grid=self.network.grid).classes
+        predicted = self._segment(batch.images, (batch.masks.shape[1], batch.masks.shape[2]))
         if batch.set_name not in self._counts:
             self._counts[batch.set_name] = Confusion(len(self.labels)).to(self.device)
-        self._counts[batch.set_name].update(predicted, batch.mask)
+        self._counts[batch.set_name].update(predicted, batch.masks)
         return predicted
 
     def on_validation_epoch_end(self) -> None:
         if self.trainer.sanity_checking:
             return
-        totals: Any = Counter()
-        for confusions in gather({name: counts.compute().cpu() for name, counts in self._counts.items()}):
-            totals.update(confusions)
-        order: Any = getattr(self.trainer.datamodule, "validation_names", totals)  # type: ignore[attr-defined]
-        self.confusions = {name: totals[name] for name in order if name in totals}
+        ranks = gather({name: counts.compute().cpu() for name, counts in self._counts.items()})
+        found = dict.fromkeys(name for counts in ranks for name in counts)
+        names = [name for name in self.set_names or found if name in found]
+        self.confusions = {name: torch.stack([each[name] for each in ranks if name in each]).sum(0) for name in names}
         self.scores = {name: scores(matrix.numpy(), self.labels) for name, matrix in self.confusions.items()}
-        self.log("val/miou", next(iter(self.scores.values()))["miou"] or 0.0, logger=False)
+        self.log("val/miou", self.scores[names[0]]["miou"] or 0.0, logger=False)
+
+    def predict_step(self, batch: own_data.ImagesToPredict, batch_index: int = 0, dataloader_idx: int = 0) -> Tensor:
+        """B×H×W class ids, and 255 where an image has no data."""
+        classes = self._segment(batch.images, (batch.size[0], batch.size[1]))
+        return classes if batch.real is None else classes.where(batch.real, IGNORE)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.guard.check(self.network)
+        settings = self.chosen.settings.model_dump(mode="json")
         checkpoint[CARD_KEY] = Card(
             architecture=self.network.architecture,
             labels=self.labels,
             preprocessing=self.preprocessing,
-            step=self.global_step,
+            step=self.run_step,
             data=self.data_config,
+            recipe=Recipe(method=self.chosen.name, loss=settings, schedule=self.schedule, seed=self.seed),
         ).model_dump()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        migrate(checkpoint)
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls, checkpoint_path: str | Path, map_location: str | torch.device | None = None, **changes: Any
+    ) -> Self:
+        """The module as it was saved, with `changes` to the constructor's arguments. It runs no code from the file.
+
+        Pass a `network` of your own again. With another `method`, or if the file does not say how it was trained, only
+        the student is loaded, with the pretrained encoder that its features were held near.
+        """
+        for ignored in ("strict", "weights_only", "hparams_file"):  # Lightning's; loading is always strict and safe
+            changes.pop(ignored, None)
+        model = load_model(checkpoint_path, changes.pop("network", None))
+        card, recipe = model.card, model.card.recipe or Recipe()
+        saved = configure(recipe.method, recipe.loss) if recipe.method and "method" not in changes else None
+        arguments: dict[str, Any] = {"labels": card.labels, "preprocessing": card.preprocessing, "seed": recipe.seed}
+        arguments |= {"method": saved or "supervised", "schedule": recipe.schedule, "reference": model.pretrained()}
+        module = cls(model.network, **arguments | changes)
+        if saved:
+            load_strictly(module.method, model.method_state, Path(checkpoint_path))
+        module.data_config = card.data
+        return module.to(map_location or "cpu")

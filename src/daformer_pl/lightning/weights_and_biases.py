@@ -9,6 +9,7 @@ from pytorch_lightning.loggers import WandbLogger
 
 from daformer_pl.core.errors import UserError, first_line
 from daformer_pl.core.labels import IGNORE
+from daformer_pl.lightning.base import ours
 from daformer_pl.lightning.callbacks.pictures import Pictures
 
 STEP = "trainer/global_step"
@@ -49,12 +50,13 @@ class WandbMedia(pl.Callback):
     def __init__(self, logger: WandbLogger, pictures: Pictures) -> None:
         self.logger, self.pictures = logger, pictures
 
-    def on_validation_end(self, trainer: pl.Trainer, pl_module: Any) -> None:
+    def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        module = ours(pl_module)
         if trainer.sanity_checking or not trainer.is_global_zero:
             return
-        wandb, names = wandb_module(), pl_module.labels.names
-        ious = [[name, *(scores["iou"][name] for scores in pl_module.scores.values())] for name in names]
-        confusion = next(iter(pl_module.confusions.values())).double()
+        wandb, names = wandb_module(), module.labels.names
+        ious = [[name, *(scores["iou"][name] for scores in module.scores.values())] for name in names]
+        confusion = next(iter(module.confusions.values())).double()
         shares = (confusion / confusion.sum(1, keepdim=True).clamp(min=1)).tolist()
         cells = [[truth, guess, shares[y][x]] for y, truth in enumerate(names) for x, guess in enumerate(names)]
         class_labels = {**dict(enumerate(names)), IGNORE: "ignored"}
@@ -74,6 +76,6 @@ class WandbMedia(pl.Callback):
             {name: name for name in ("Actual", "Predicted", "nPredictions")},
             {"title": "Share of each true class's pixels"},
         )
-        table = wandb.Table(["class", *pl_module.scores], ious)
+        table = wandb.Table(["class", *module.scores], ious)
         media = {"val/iou_table": table, "val/confusion": matrix, "val/examples": overlays}
-        self.logger.experiment.log({**media, STEP: trainer.global_step})
+        self.logger.experiment.log({**media, STEP: module.run_step})

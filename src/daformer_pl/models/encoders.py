@@ -1,7 +1,7 @@
-"""Encoders, all built by timm."""
+"""Encoders: timm's, and those that a plugin registers."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,9 +12,10 @@ from timm.models.pvt_v2 import PyramidVisionTransformerV2
 from torch import Tensor, nn
 
 from daformer_pl.core.errors import UserError, first_line
+from daformer_pl.core.registry import PLUGIN_HINT, Registry
+from daformer_pl.core.tensors import resize
 from daformer_pl.models.lean import make_lean
 from daformer_pl.models.norm import PooledBatchNorm
-from daformer_pl.core.tensors import resize
 
 MIT_DEPTHS: dict[str, tuple[int, ...]] = {
     "mit_b0": (2, 2, 2, 2),
@@ -40,11 +41,11 @@ class Encoder(nn.Module):
 
     channels: Sequence[int]
     strides: Sequence[int]
-    model: Any  # timm's
+    model: Any  # timm's, if there is one
 
     @property
     def pretrained_config(self) -> dict[str, Any]:
-        return getattr(self.model, "pretrained_cfg", {})
+        return getattr(getattr(self, "model", None), "pretrained_cfg", {})
 
     def blocks_above(self, parameter_name: str) -> int:
         """The exponent of layer-wise rate decay, which only plain ViTs have."""
@@ -52,6 +53,12 @@ class Encoder(nn.Module):
 
     def freeze(self, blocks: int) -> None:
         """Stop training the first `blocks` of a plain ViT, and all before them."""
+
+
+ENCODERS = Registry[Callable[[int, bool], Encoder]](
+    "encoder"
+)  # from the bands, and whether to fetch pretrained weights
+register_encoder = ENCODERS.register
 
 
 class MixTransformer(Encoder):
@@ -149,6 +156,8 @@ class PlainViT(Encoder):
 
 def create_encoder(name: str, bands: int, drop_path: float | None, patch: int | None, pretrained: bool) -> Encoder:
     """`pretrained` lets timm fetch its own weights; it has none for MiT."""
+    if name in ENCODERS:
+        return ENCODERS[name](bands, pretrained)
     if name in MIT_DEPTHS:
         return MixTransformer(name, bands, 0.1 if drop_path is None else drop_path)
     options: dict[str, Any] = {"drop_path_rate": drop_path}
@@ -156,8 +165,10 @@ def create_encoder(name: str, bands: int, drop_path: float | None, patch: int | 
         name, options["output_stride"] = DILATED_CNNS[name], 8
     # This also keeps a checkpoint from naming a hub repository or a folder.
     if ":" in name or not timm.is_model(name):
-        names = ", ".join([*MIT_DEPTHS, *DILATED_CNNS])
-        raise UserError(f"Unknown encoder {name!r}. Choose from {names}, or any name in timm.list_models().")
+        names = ", ".join([*MIT_DEPTHS, *DILATED_CNNS, *ENCODERS])
+        raise UserError(
+            f"Unknown encoder {name!r}. Choose from {names}, or any name in timm.list_models(). {PLUGIN_HINT}"
+        )
     try:
         if timm.models.is_model_in_modules(name, ["vision_transformer", "eva", "deit"]):
             return PlainViT(name, bands, pretrained, drop_path or 0.0, patch)

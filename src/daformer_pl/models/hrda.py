@@ -5,9 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from daformer_pl.core.batch import Head, Prediction
+from daformer_pl.core.tensors import resize, window_starts
 from daformer_pl.models.decoders import create_decoder, encode_and_decode
 from daformer_pl.models.encoders import Encoder
-from daformer_pl.core.tensors import resize, window_starts
 
 DETAIL_LOSS_WEIGHT = 0.1
 BOX_STEP = 8

@@ -3,9 +3,9 @@
 from timm.models import pvt_v2, vision_transformer
 from torch import Tensor, nn
 
+from daformer_pl.core.tensors import recomputed
 from daformer_pl.models.attention import attend
 from daformer_pl.models.linear import Linear
-from daformer_pl.core.tensors import recomputed
 
 
 def _as_maps(tokens: Tensor, size: list[int]) -> Tensor:

@@ -11,16 +11,19 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from daformer_pl.core.batch import Head, Prediction
-from daformer_pl.models.decoders import create_decoder, encode_and_decode
-from daformer_pl.models.encoders import MIT_DEPTHS, Encoder, create_encoder
-from daformer_pl.models.hrda import ScaleFusion
-from daformer_pl.models.weights import download_mit, load_encoder_weights
+from daformer_pl.core.errors import UserError
+from daformer_pl.core.network import Network
 from daformer_pl.core.optim import Schedule, Trainable
 from daformer_pl.core.options import Options, Share
+from daformer_pl.models.decoders import create_decoder, encode_and_decode
+from daformer_pl.models.encoders import ENCODERS, MIT_DEPTHS, Encoder, create_encoder
+from daformer_pl.models.hrda import ScaleFusion
+from daformer_pl.models.weights import download_mit, load_encoder_weights
 
 log = logging.getLogger(__name__)
 
 PRETRAINED = "pretrained"
+OWN_NETWORK = "own network"  # in place of the names of an encoder and a decoder
 MIN_SIDE = 32  # MiT's attention cannot take less
 Patch = Annotated[int, Field(ge=1, le=MIN_SIDE)]
 
@@ -28,7 +31,7 @@ Patch = Annotated[int, Field(ge=1, le=MIN_SIDE)]
 class Architecture(Options):
     """All that is needed to build a network again.
 
-    encoder: mit_b0 … mit_b5, one of the paper's CNNs, or any timm name.
+    encoder: mit_b0 … mit_b5, one of the paper's CNNs, any timm name, or a plugin's.
     width: the decoder's channels; None for those of the paper.
     drop_path: None for the encoder's own default (0.1 for MiT).
     patch: the pixels a side that one patch of a plain ViT covers; None for its own size. Fewer enlarge the image.
@@ -46,17 +49,17 @@ class Architecture(Options):
     detail: PositiveInt | None = None
 
 
-class Segmentor(nn.Module):
-    """Maps B×C×H×W images in [0, 1] to fp32 logits at the decoder's resolution."""
+class Segmentor(Network):
+    """Its logits have the decoder's resolution."""
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, architecture: Architecture, encoder: Encoder) -> None:
+    def __init__(self, architecture: Architecture, encoder: Encoder, decoder: nn.Module | None = None) -> None:
         super().__init__()
         self.architecture = architecture
         self.encoder = encoder
-        self.decoder = create_decoder(
+        self.decoder = decoder or create_decoder(
             architecture.decoder,
             encoder,
             architecture.classes,
@@ -76,11 +79,11 @@ class Segmentor(nn.Module):
     def normalise(self, images: Tensor) -> Tensor:
         return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.infer(images)[0]
+    @property
+    def feature_channels(self) -> int:
+        return self.encoder.channels[-1]
 
     def infer(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits, and the encoder's last features."""
         features, heads = encode_and_decode(self.encoder, self.decoder, self.normalise(images))
         return heads[0], features[-1]
 
@@ -120,15 +123,20 @@ class HRDASegmentor(Segmentor):
 def build_segmentor(architecture: Architecture, weights: str | Path | None = PRETRAINED) -> Segmentor:
     """`weights` are the encoder's: "pretrained" to download them, a file, or None for a random start."""
     name = architecture.encoder
+    if name == OWN_NETWORK:
+        raise UserError(
+            "This model is a network of its user's own, which no file can rebuild. In Python, use "
+            "DAFormerModule.load_from_checkpoint(FILE, network=…); for the commands, register its parts in a plugin."
+        )
     if weights == PRETRAINED and name in MIT_DEPTHS:
         weights = download_mit(name)
     encoder = create_encoder(
         name, architecture.bands, architecture.drop_path, architecture.patch, pretrained=weights == PRETRAINED
     )
-    if weights == PRETRAINED:
+    if weights == PRETRAINED and name not in ENCODERS:
         log.info("Loaded %d tensors into %s from timm.", len(encoder.state_dict()), name)
-    elif weights is not None:
-        load_encoder_weights(encoder.model, name, Path(weights).expanduser())
+    elif weights not in (None, PRETRAINED):
+        load_encoder_weights(getattr(encoder, "model", encoder), name, Path(str(weights)).expanduser())
     detail = architecture.detail
     network = HRDASegmentor(architecture, encoder, detail) if detail else Segmentor(architecture, encoder)
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from daformer_pl.models.segmentor import MIN_SIDE
 from daformer_pl.core.tensors import resize, resized_rows, to_unit_range, window_starts
+from daformer_pl.models.segmentor import MIN_SIDE
 
 BATCH_PIXELS = 1 << 20  # on a GPU, small windows go through the network together
 MOST_TRIMMED = 1 / 8  # of a window, whose context the network needs

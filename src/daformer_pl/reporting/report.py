@@ -6,8 +6,8 @@ from pathlib import Path
 
 import jinja2
 
-from daformer_pl.data.own_output import require_ours
 from daformer_pl.core.files import write_text
+from daformer_pl.data.own_output import require_ours
 from daformer_pl.reporting import summaries
 from daformer_pl.reporting.charts import HEIGHT, WIDTH, Chart, Line, chart, series_colour
 from daformer_pl.reporting.runs import Group, Run, group_runs

@@ -9,11 +9,11 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from daformer_pl.reporting.tables import number
 from daformer_pl.core.run_folder import RunFolder, flattened, is_free
+from daformer_pl.reporting.tables import number
 
 REGIME = "regime.name"
-_ADAPTATION_KEYS = "loss.", "data.rcs.", "data.ignored_rows"  # the baselines ignore these
+_ADAPTATION_KEYS = "method", "loss.", "data.rcs.", "data.ignored_rows"  # the baselines ignore these
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Run:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        return flattened(self.folder.config())
+        return {"method": "daformer"} | flattened(self.folder.config())  # which earlier releases did not name
 
     @cached_property
     def record(self) -> dict[str, Any]:

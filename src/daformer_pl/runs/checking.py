@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from daformer_pl.runs.settings import Settings
 from daformer_pl.core.batch import TRUSTED
-from daformer_pl.data.streams import SourceStream, TargetStream
-from daformer_pl.data.survey import Survey
+from daformer_pl.core.drawing import colourise, displayable, overlay, save_picture, sheet
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.labels import LabelSet
+from daformer_pl.data.streams import SourceStream, TargetStream
+from daformer_pl.data.survey import Survey
+from daformer_pl.lightning.module import DAFormerModule
 from daformer_pl.models.segmentor import PRETRAINED
-from daformer_pl.core.drawing import colourise, displayable, overlay, save_picture, sheet
 from daformer_pl.reporting.tables import Table
+from daformer_pl.runs.settings import Settings
 
 SHEET_ROWS, CROPS_PER_ROW = 6, 2
 
@@ -29,10 +30,12 @@ def check(config: dict[str, Any]) -> None:
     if survey.problems:
         raise UserError(f"Found {len(survey.problems)} problem(s), listed above.")
 
-    source, target = data.streams_for(settings.method)
+    source, target = [data.streams(stage.method.needs) for stage in settings.stages][-1]
     if settings.encoder.weights == PRETRAINED:  # checking downloads nothing
         settings = settings.model_copy(update={"encoder": settings.encoder.model_copy(update={"weights": None})})
-    settings.module(data)
+    network, pretrained = settings.first_network(data)
+    for _, method, schedule in settings.stages:
+        DAFormerModule(network, data.labels, data.preprocessing, method, schedule, reference=pretrained)
     _classes_table(survey, source, data.labels).print()
     images = data.preprocessing
     print(f"Crops: {data.crop}×{data.crop}, {images.bands} bands. Value range: {images.range_text}.")
@@ -70,7 +73,7 @@ def _classes_table(survey: Survey, source: SourceStream, labels: LabelSet) -> Ta
 def _contact_sheet(source: SourceStream, target: TargetStream | None, labels: LabelSet) -> np.ndarray:
     rows: list[list[tuple[str, np.ndarray]]] = [[] for _ in range(SHEET_ROWS)]
     for index in range(SHEET_ROWS * CROPS_PER_ROW):
-        image, mask, _ = source.sample(index)
+        image, mask, *_ = source.sample(index)
         row = rows[index // CROPS_PER_ROW]
         row += [
             ("source", displayable(image)),
@@ -78,6 +81,6 @@ def _contact_sheet(source: SourceStream, target: TargetStream | None, labels: La
             ("both", overlay(image, mask, labels)),
         ]
         if target:
-            image, _, regions = target.sample(index)
+            image, _, regions, *_ = target.sample(index)
             row.append(("target", displayable(image) >> (regions != TRUSTED)[..., None]))
     return sheet(rows, cell_width=192)

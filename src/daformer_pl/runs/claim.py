@@ -8,19 +8,17 @@ import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Any
+from typing import NamedTuple, cast
 
 from filelock import FileLock, Timeout
-from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 
-from daformer_pl.app.cli import plain
-from daformer_pl.runs.launcher import is_first_process
-from daformer_pl.runs.settings import Settings
-from daformer_pl.app.user_file import user_settings
 from daformer_pl.core.errors import UserError, listed
 from daformer_pl.core.files import write_text
+from daformer_pl.core.options import Config
 from daformer_pl.core.run_folder import RunFolder, flattened, is_free, is_place
+from daformer_pl.runs.launcher import is_first_process
+from daformer_pl.runs.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -38,16 +36,27 @@ _LIBRARIES = [
 LOCK_PATIENCE = 10  # seconds; the loader workers of a killed run keep its lock for up to 5
 
 
-def _defining(config: dict[str, Any]) -> dict[str, Any]:
+class Command(NamedTuple):
+    """What the user asked for themselves: on the command line, and in their file."""
+
+    overrides: list[str]
+    file_settings: Config
+
+
+def _defining(config: Config) -> Config:
     """With the defaults filled in, so that a key that is only added or removed counts too."""
     settings = Settings.parse(config)
-    values = flattened(settings.model_dump()) | {"trainer.devices": settings.trainer.device_count}
+    values = flattened(settings.model_dump() | {"loss": settings.chosen.settings.model_dump()}) | {
+        "trainer.devices": settings.trainer.device_count
+    }
     return {key: value for key, value in values.items() if not is_free(key)}
 
 
-def changes_to(folder: RunFolder, config: dict[str, Any]) -> tuple[dict[str, str], list[str]]:
+def changes_to(folder: RunFolder, config: Config) -> tuple[dict[str, str], list[str]]:
     """How `config` differs from the run's: in its settings, by key, and in the places of its data."""
     now, saved = _defining(config), folder.config()
+    if (method := saved.get("method", "daformer")) != now["method"]:  # whose plugin may not be loaded
+        return {"method": f"method: {method} → {now['method']}"}, []
     with folder.reading(folder.config_file):
         before = _defining(saved)
     changes = {
@@ -65,19 +74,19 @@ def _defining_overrides(overrides: Iterable[str]) -> set[str]:
     return {override for override in overrides if not _may_differ(override.lstrip("+").partition("=")[0])}
 
 
-def as_started(folder: RunFolder, config: dict[str, Any]) -> dict[str, Any]:
+def as_started(folder: RunFolder, config: Config, command: Command) -> Config:
     """`config`, or the run's own settings where only a new release's presets have changed what its command means."""
     beginnings = [start for start in folder.record().get("starts", []) if start["step"] == 0]
-    if not (beginnings and folder.checkpoint.exists()):
+    if not (beginnings and folder.has_checkpoint):
         return config
     release, overrides = beginnings[-1]["versions"]["daformer-pl"], beginnings[-1]["overrides"]
     if release == importlib.metadata.version("daformer-pl") or not (changes := changes_to(folder, config)[0]):
         return config
     settings = OmegaConf.create(folder.config())
     if (
-        _defining_overrides(overrides) != _defining_overrides(HydraConfig.get().overrides.task)
+        _defining_overrides(overrides) != _defining_overrides(command.overrides)
         or bool(settings.file) != bool(config["file"])
-        or changes.keys() & flattened(user_settings())
+        or changes.keys() & flattened(command.file_settings)
     ):
         return config
     if is_first_process():
@@ -85,17 +94,17 @@ def as_started(folder: RunFolder, config: dict[str, Any]) -> dict[str, Any]:
     for key, value in flattened(config).items():
         if _may_differ(key):
             OmegaConf.update(settings, key, value)
-    return plain(settings)
+    return cast(Config, OmegaConf.to_container(settings))
 
 
-def require_same_run(folder: RunFolder, config: dict[str, Any]) -> None:
+def require_same_run(folder: RunFolder, config: Config) -> None:
     """A start that never reached a checkpoint has nothing to lose, so its settings may be corrected."""
     if not folder.record():
         results = folder.config_file, folder.metrics_file, folder.history_file, folder.data_file, folder.checkpoint
         if taken := next((path for path in results if path.exists()), None):
             raise UserError(f"{taken} is not from a training run, and would be overwritten. Choose another run_dir.")
         return
-    if not folder.checkpoint.exists() and folder.record()["status"] != "finished":
+    if not folder.has_checkpoint and folder.record()["status"] != "finished":
         return
     changes, moves = changes_to(folder, config)
     # Without a record of the files, nothing says that those in another place are the same.
@@ -117,8 +126,10 @@ def claimed(folder: RunFolder) -> Iterator[None]:
         yield
 
 
-def record_start(folder: RunFolder, config: dict[str, Any], classes: tuple[str, ...], step: int, hardware: str) -> None:
-    for subfolder in (folder.checkpoint.parent, folder.pictures):
+def record_start(
+    folder: RunFolder, config: Config, command: Command, classes: tuple[str, ...], step: int, hardware: str
+) -> None:
+    for subfolder in (folder.checkpoint.parent, folder.pictures, *folder.path.glob("stages/*")):
         for path in subfolder.glob("*"):  # what a killed start wrote after its last checkpoint
             picture = re.fullmatch(r"(?:train|val)_(\d+)\.jpg", path.name)
             if path.suffix == ".partial" or (picture and int(picture[1]) > step):
@@ -127,7 +138,7 @@ def record_start(folder: RunFolder, config: dict[str, Any], classes: tuple[str, 
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "step": step,
         "hardware": hardware,
-        "overrides": list(HydraConfig.get().overrides.task),
+        "overrides": list(command.overrides),
         "versions": {"python": platform.python_version()}
         | {name: importlib.metadata.version(name) for name in _LIBRARIES},
     }

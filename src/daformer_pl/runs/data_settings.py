@@ -5,15 +5,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
+from daformer_pl.core.errors import UserError, unknown_choice
+from daformer_pl.core.labels import LABEL_SETS, Colour, LabelSet
+from daformer_pl.core.options import Options, Share, Weight
+from daformer_pl.core.preprocessing import Pages, Preprocessing
 from daformer_pl.data.description import ImageSet
 from daformer_pl.data.public import PUBLIC_SETS
 from daformer_pl.data.sampling import RareClassSampling
-from daformer_pl.core.errors import UserError, unknown_choice
-from daformer_pl.core.labels import LABEL_SETS, Colour, LabelSet
 from daformer_pl.lightning.datamodule import DomainDataModule
 from daformer_pl.models.segmentor import MIN_SIDE
-from daformer_pl.core.options import Options, Share, Weight
-from daformer_pl.core.preprocessing import Pages, Preprocessing
 
 ROLES = ("source", "target", "labelled_target", "val")
 SET_KEYS = [key for key in ImageSet.model_fields if key not in ("root", "scale", "settled")]

@@ -7,19 +7,20 @@ from typing import Annotated, Any
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from daformer_pl.core.errors import UserError, listed
+from daformer_pl.core.options import Options, UserPath
+from daformer_pl.core.preprocessing import Pages
+from daformer_pl.core.runtime import tune_allocator
 from daformer_pl.inference.checkpoint import load_model, save_slim
 from daformer_pl.inference.onnx_export import export_onnx
 from daformer_pl.inference.predictor import Predictor
 from daformer_pl.inference.writing import PredictionWriter
-from daformer_pl.core.options import Options, UserPath
-from daformer_pl.core.preprocessing import Pages
-from daformer_pl.core.runtime import tune_allocator
 
 log = logging.getLogger(__name__)
 
 
 class PredictSettings(Options):
     checkpoint: UserPath
+    plugins: str | list[str] | None
     input: UserPath
     output: UserPath
     overlays: bool
@@ -39,6 +40,7 @@ class PredictSettings(Options):
 
 class ExportSettings(Options):
     checkpoint: UserPath
+    plugins: str | list[str] | None
     output: UserPath
     size: tuple[PositiveInt, PositiveInt] | None
     resize: bool

@@ -6,26 +6,25 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
+from daformer_pl.core.errors import UserError
+from daformer_pl.core.labels import LabelSet
+from daformer_pl.core.options import Options, UserPath
+from daformer_pl.core.run_folder import RunFolder, is_free
+from daformer_pl.core.runtime import tune_allocator
+from daformer_pl.data.description import ImageSet
+from daformer_pl.data.own_output import require_ours
+from daformer_pl.inference.checkpoint import TRAINING_KEY, Card, TrainedModel, load_model
+from daformer_pl.inference.predictor import Predictor
+from daformer_pl.inference.submission import write_submission
+from daformer_pl.lightning.callbacks.pictures import Pictures
+from daformer_pl.lightning.callbacks.progress import StepProgress
+from daformer_pl.lightning.datamodule import DomainDataModule
+from daformer_pl.lightning.module import DAFormerModule
 from daformer_pl.runs.data_settings import ROLES, DataSettings
 from daformer_pl.runs.results import print_scores, save_scores
 from daformer_pl.runs.run_data import holdout_digest, require_unseen
 from daformer_pl.runs.settings import TrainerSettings
 from daformer_pl.runs.trainer import build_trainer, device_type
-from daformer_pl.data.description import ImageSet
-from daformer_pl.data.own_output import require_ours
-from daformer_pl.core.errors import UserError
-from daformer_pl.inference.checkpoint import TRAINING_KEY, Card, TrainedModel, load_model
-from daformer_pl.inference.predictor import Predictor
-from daformer_pl.inference.submission import write_submission
-from daformer_pl.core.labels import LabelSet
-from daformer_pl.lightning.datamodule import DomainDataModule
-from daformer_pl.lightning.module import DAFormerModule
-from daformer_pl.lightning.callbacks.pictures import Pictures
-from daformer_pl.lightning.callbacks.progress import StepProgress
-from daformer_pl.core.options import Options, UserPath
-from daformer_pl.core.run_folder import RunFolder, is_free
-from daformer_pl.core.runtime import tune_allocator
-from daformer_pl.uda.method import Method
 
 log = logging.getLogger(__name__)
 
@@ -151,7 +150,7 @@ def _score(
         )
     if run := _run_of(settings.checkpoint):
         require_unseen(run, datamodule.survey)
-    module = DAFormerModule(model.network, labels, datamodule.preprocessing, Method.supervised())
+    module = DAFormerModule(model.network, labels, datamodule.preprocessing, "supervised")
     callbacks = [StepProgress(), Pictures(settings.output / "pictures", every=1)]
     trainer = build_trainer(settings.trainer, callbacks=callbacks, logger=False, enable_checkpointing=False)
     trainer.validate(module, datamodule, verbose=False)

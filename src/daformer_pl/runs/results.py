@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from daformer_pl.data.survey import HOLDOUT
 from daformer_pl.core.files import write_json
+from daformer_pl.core.run_folder import FORMAT_VERSION
+from daformer_pl.data.survey import HOLDOUT
 from daformer_pl.lightning.datamodule import DomainDataModule
 from daformer_pl.lightning.module import DAFormerModule
 from daformer_pl.reporting.tables import Table, number
-from daformer_pl.core.run_folder import FORMAT_VERSION
 
 
 def save_scores(path: Path, module: DAFormerModule, data: DomainDataModule, step: int | None) -> dict[str, Any]:

@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterator
 from itertools import chain, zip_longest
 
+from daformer_pl.core.errors import UserError, listed
+from daformer_pl.core.files import digest, write_text
+from daformer_pl.core.run_folder import Entry, RunFolder
 from daformer_pl.data.copies import is_blank
 from daformer_pl.data.fingerprints import is_whole
 from daformer_pl.data.storage import File
 from daformer_pl.data.survey import HOLDOUT, Survey
-from daformer_pl.core.errors import UserError, listed
-from daformer_pl.core.files import digest, write_text
-from daformer_pl.core.run_folder import Entry, RunFolder
 
 ROLES = "source", "target", "validation"
 

@@ -1,26 +1,26 @@
 """The training config, checked and typed, and the LightningModule that it describes."""
 
-import copy
 import logging
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt, model_validator
 
-from daformer_pl.runs.data_settings import DataSettings
 from daformer_pl.core.errors import UserError
-from daformer_pl.inference.checkpoint import TrainedModel, load_model
 from daformer_pl.core.labels import LabelSet
+from daformer_pl.core.optim import Schedule
+from daformer_pl.core.options import Config, Options, Share, UserPath
+from daformer_pl.core.preprocessing import Preprocessing
+from daformer_pl.inference.checkpoint import TrainedModel, load_model
 from daformer_pl.lightning.datamodule import DomainDataModule
 from daformer_pl.lightning.module import DAFormerModule
+from daformer_pl.methods.base import ConfiguredMethod, Stage
+from daformer_pl.methods.choice import configure
 from daformer_pl.models.decoders.blocks import Classifier
 from daformer_pl.models.segmentor import Architecture, Patch, Segmentor, build_segmentor
-from daformer_pl.models.weights import load_strictly
-from daformer_pl.core.optim import Schedule
-from daformer_pl.core.options import Options, Share, UserPath
-from daformer_pl.core.preprocessing import Preprocessing
-from daformer_pl.uda.method import Method
+from daformer_pl.runs.data_settings import DataSettings
+from daformer_pl.runs.stages import PlacedStage
 
 log = logging.getLogger(__name__)
 
@@ -89,76 +89,85 @@ class Settings(Options):
     encoder: EncoderSettings
     decoder: DecoderSettings
     hrda: HRDASettings
-    loss: Method
+    method: str = "daformer"
+    plugins: str | list[str] | None = None
+    loss: Config
     schedule: Schedule
     regime: Regime
     checkpoint: CheckpointSettings
     trainer: TrainerSettings
     logger: LoggerSettings
 
-    @property
-    def method(self) -> Method:
-        return self.loss if self.regime.adapt else Method.supervised(self.loss.dice)
+    @model_validator(mode="after")
+    def _check_the_method(self) -> Self:
+        configure(self.method, self.loss)
+        return self
 
     @property
-    def validate_every(self) -> int:
-        return min(self.trainer.validate_every or max(self.schedule.steps // 10, 100), self.schedule.steps)
+    def chosen(self) -> ConfiguredMethod:
+        """Of the method's settings, the baselines keep only the Dice loss."""
+        if self.regime.adapt:
+            return configure(self.method, self.loss)
+        return configure("supervised", {key: value for key, value in self.loss.items() if key == "dice"})
 
     @property
-    def pictures_every(self) -> int:
-        return self.trainer.pictures_every or self.validate_every
+    def stages(self) -> list[Stage]:
+        return self.chosen.kind.stages(self.chosen.settings, self.schedule)
+
+    def validate_every(self, schedule: Schedule) -> int:
+        return min(self.trainer.validate_every or max(schedule.steps // 10, 100), schedule.steps)
 
     def datamodule(self, preprocessing: Preprocessing | None = None) -> DomainDataModule:
         return self.data.datamodule(self.seed, self.regime.adapt, self.regime.train_on, preprocessing)
 
-    def module(self, data: DomainDataModule, resumed: Architecture | None = None) -> DAFormerModule:
-        """With the architecture of a `resumed` run, no weights are fetched: they come from its checkpoint."""
-        labels, preprocessing = data.labels, data.preprocessing
+    def module(self, data: DomainDataModule, placed: PlacedStage) -> DAFormerModule:
+        """For a stage that is resumed no weights are fetched: they come from its checkpoint."""
         torch.manual_seed(self.seed)
-        reference = None
-        if resumed:
-            network = build_segmentor(resumed, weights=None)
-        elif self.init:
-            network, reference = _starting_point(load_model(self.init), labels, preprocessing.bands, self.init)
+        if placed.card:
+            network, pretrained = build_segmentor(placed.card.architecture, weights=None), None
         else:
-            architecture = Architecture(
-                encoder=self.encoder.name,
-                decoder=self.decoder.name,
-                classes=len(labels),
-                bands=preprocessing.bands,
-                width=self.decoder.width,
-                dropout=self.decoder.dropout,
-                drop_path=self.encoder.drop_path,
-                patch=self.encoder.patch,
-                detail=self.hrda.detail,
-            )
-            network = build_segmentor(architecture, self.encoder.weights)
-        method = self.method
-        if method.feature_distance.weight and not method.uses_feature_distance(labels):
-            log.info("Feature distance is off, since data.things names no class.")
-        return DAFormerModule(
-            network, labels, preprocessing, method, self.schedule, self.seed, reference, self.trainer.sync_batchnorm
+            network, pretrained = self.first_network(data)
+            if placed.previous:
+                pretrained, network = pretrained or network.encoder, load_model(placed.previous).network
+        _, method, schedule = placed.stage
+        arguments = method, schedule, self.seed, pretrained, self.trainer.sync_batchnorm, placed.folder
+        module = DAFormerModule(network, data.labels, data.preprocessing, *arguments)
+        module.steps_before = placed.steps_before
+        return module
+
+    def first_network(self, data: DomainDataModule) -> tuple[Segmentor, torch.nn.Module | None]:
+        """The student as a run begins, and the pretrained encoder if that is not its own."""
+        if self.init:
+            model = load_model(self.init)
+            return _starting_point(model, data.labels, data.preprocessing.bands, self.init), model.pretrained()
+        architecture = Architecture(
+            encoder=self.encoder.name,
+            decoder=self.decoder.name,
+            classes=len(data.labels),
+            bands=data.preprocessing.bands,
+            width=self.decoder.width,
+            dropout=self.decoder.dropout,
+            drop_path=self.encoder.drop_path,
+            patch=self.encoder.patch,
+            detail=self.hrda.detail,
         )
+        return build_segmentor(architecture, self.encoder.weights), None
 
 
-def _starting_point(
-    model: TrainedModel, labels: LabelSet, bands: int, path: Path
-) -> tuple[Segmentor, torch.nn.Module | None]:
-    """The model's student, with new classifiers if the classes differ, and its frozen encoder if it has one."""
-    network, architecture = model.network, model.network.architecture
+def _starting_point(model: TrainedModel, labels: LabelSet, bands: int, path: Path) -> Segmentor:
+    """The model's student, with new classifiers if the classes differ."""
+    architecture = model.network.architecture
     if architecture.bands != bands:
         raise UserError(f"{path} takes {architecture.bands} bands, but the images have {bands}. Set data.bands.")
     log.info("Starting from the %s + %s of %s.", architecture.encoder, architecture.decoder, path)
-    if model.card.labels.names != labels.names:
-        log.info("Its classes differ from these, so the classifier starts anew.")
-        network = build_segmentor(architecture.model_copy(update={"classes": len(labels)}), weights=None)
-        tensors = model.network.state_dict()
-        for name, module in network.named_modules():
-            if isinstance(module, Classifier):
-                tensors.update(module.state_dict(prefix=f"{name}."))
-        network.load_state_dict(tensors)
-    if not model.reference:
-        return network, None
-    reference = copy.deepcopy(network.encoder)
-    load_strictly(reference, model.reference, path)
-    return network, reference
+    if model.card.labels.names == labels.names:
+        return model.network
+    log.info("Its classes differ from these, so the classifier starts anew.")
+    network = build_segmentor(architecture.model_copy(update={"classes": len(labels)}), weights=None)
+    tensors = model.network.state_dict()
+    tensors |= {key: new for key, new in network.state_dict().items() if new.shape != tensors[key].shape}
+    for name, module in network.named_modules():
+        if isinstance(module, Classifier):
+            tensors.update(module.state_dict(prefix=f"{name}."))
+    network.load_state_dict(tensors)
+    return network

@@ -11,13 +11,13 @@ from pytorch_lightning.plugins.environments import ClusterEnvironment, Lightning
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from daformer_pl.runs.launcher import is_first_process, require_processes, under_srun, under_torchrun
-from daformer_pl.runs.settings import TrainerSettings
 from daformer_pl.core.errors import UserError, first_line
+from daformer_pl.core.runtime import default_device, resolve_precision
 from daformer_pl.lightning.callbacks.acceleration import ActivationCheckpointing, Compilation
 from daformer_pl.lightning.cuda_graphs import CudaGraphs
 from daformer_pl.lightning.ranks import SyncBatchNorm
-from daformer_pl.core.runtime import default_device, resolve_precision
+from daformer_pl.runs.launcher import is_first_process, require_processes, under_srun, under_torchrun
+from daformer_pl.runs.settings import TrainerSettings
 
 # Lightning's advice that does not apply here
 _NOISE = (

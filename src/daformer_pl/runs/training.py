@@ -1,41 +1,47 @@
 """One training run, from its config to its metrics."""
 
+import gc
 import logging
 import os
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.loggers import WandbLogger
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
-from daformer_pl.runs.claim import as_started, changes_to, claimed, record_start, require_same_run
-from daformer_pl.runs.launcher import is_first_process
-from daformer_pl.runs.results import print_scores, save_scores
-from daformer_pl.runs.run_data import holdout_digest, record_data, require_same_data
-from daformer_pl.runs.settings import Settings
-from daformer_pl.runs.trainer import accelerations, build_trainer, device_type, hardware
+from daformer_pl.core.collectives import gather
 from daformer_pl.core.errors import UserError
+from daformer_pl.core.options import Config
+from daformer_pl.core.run_folder import RunFolder
+from daformer_pl.core.runtime import tune_allocator
 from daformer_pl.inference.checkpoint import TRAINING_KEY, read_card
 from daformer_pl.lightning import weights_and_biases
 from daformer_pl.lightning.callbacks.checkpointing import AtomicCheckpointIO, Checkpointing, Interrupted
-from daformer_pl.lightning.history import HistoryLogger
 from daformer_pl.lightning.callbacks.pictures import Pictures
 from daformer_pl.lightning.callbacks.progress import StepProgress
-from daformer_pl.lightning.ranks import gather
-from daformer_pl.core.run_folder import RunFolder
-from daformer_pl.core.runtime import tune_allocator
+from daformer_pl.lightning.datamodule import DomainDataModule
+from daformer_pl.lightning.history import HistoryLogger
+from daformer_pl.lightning.module import DAFormerModule
+from daformer_pl.runs.claim import Command, as_started, changes_to, claimed, record_start, require_same_run
+from daformer_pl.runs.launcher import is_first_process, require_processes
+from daformer_pl.runs.results import print_scores, save_scores
+from daformer_pl.runs.run_data import holdout_digest, record_data, require_same_data
+from daformer_pl.runs.settings import Settings
+from daformer_pl.runs.stages import PlacedStage, stages_left
+from daformer_pl.runs.trainer import accelerations, build_trainer, device_type, hardware
 
 log = logging.getLogger(__name__)
 
 
-def train(config: dict[str, Any]) -> None:
+def train(config: Config, command: Command) -> None:
     """Start the run in `config["run_dir"]`, or continue it."""
     folder = RunFolder(Path(config["run_dir"]).expanduser())
-    config = as_started(folder, config)
+    config = as_started(folder, config, command)
     settings = Settings.parse(config)
     with ExitStack() as stack:
         stack.push(_leave_together)
@@ -46,13 +52,13 @@ def train(config: dict[str, Any]) -> None:
             _require_data_of_finished_run(settings, config, folder)
             log.info("%s is finished already. For a new run, choose another run_dir.", folder.path)
         else:
-            _fit(settings, config, folder, stack)
+            _Run(settings, config, command, folder, stack).fit()
     if is_first_process():
         print_scores(folder.metrics())
         log.info("The model is %s; pictures are in %s.", folder.checkpoint, folder.pictures)
 
 
-def _require_data_of_finished_run(settings: Settings, config: dict[str, Any], folder: RunFolder) -> None:
+def _require_data_of_finished_run(settings: Settings, config: Config, folder: RunFolder) -> None:
     """Its scores must not pass for those of other files. It does not need its own any more."""
     if not folder.data_file.exists():
         return
@@ -69,72 +75,112 @@ def _leave_together(failure: type[BaseException] | None, *_: object) -> None:
         gather(None)
 
 
-def _fit(settings: Settings, config: dict[str, Any], folder: RunFolder, stack: ExitStack) -> None:
-    is_new_folder = not folder.path.exists()
-    if settings.logger.name == "wandb" and not _offline(settings):
-        weights_and_biases.require_login()
-    card = read_card(folder.checkpoint) if folder.checkpoint.exists() else None
-    history, pictures = HistoryLogger(folder), Pictures(folder.pictures, settings.pictures_every)
-    trainer = _trainer(settings, folder, history, pictures)
-    data = settings.datamodule(card.preprocessing if card else None)
-    data.streams_for(settings.method)  # faults of the data come before any download
-    if card:
-        require_same_data(folder, data.survey)
-    module = settings.module(data, card.architecture if card else None)
-    training = {
-        "train_on": settings.regime.train_on,
-        "holdout": holdout_digest(data.survey),
-        "precision": settings.trainer.precision,
-    }
-    module.data_config = config["data"] | {TRAINING_KEY: training}
+@dataclass
+class _Run:
+    """One start of a run, through the stages that are left."""
 
-    if is_first_process():
+    settings: Settings
+    config: Config
+    command: Command
+    folder: RunFolder
+    stack: ExitStack
+    wandb: WandbLogger | None = None
+
+    def fit(self) -> None:
+        settings, folder = self.settings, self.folder
+        is_new_folder = not folder.path.exists()
+        if settings.logger.name == "wandb" and not _offline(settings):
+            weights_and_biases.require_login()
+        require_processes(settings.trainer.device_count, settings.trainer.num_nodes)
+        stages = stages_left(settings.stages, folder)
+        data = self._data(stages)
+        for placed in stages:
+            pictures = Pictures(
+                folder.pictures, settings.trainer.pictures_every or settings.validate_every(placed.stage.schedule)
+            )
+            trainer, module = self._trainer(placed, pictures), self._module(data, placed)
+            if is_first_process():
+                if placed is stages[0]:
+                    self._begin(data, placed.steps_done, is_new_folder)
+                if len(settings.stages) > 1:
+                    log.info("Stage %s: %d steps.", placed.stage.name, placed.stage.schedule.steps)
+                if self.wandb:
+                    trainer.loggers = [*trainer.loggers, self.wandb]
+                    trainer.callbacks += [weights_and_biases.WandbMedia(self.wandb, pictures)]  # type: ignore[attr-defined]
+            tune_allocator()
+            with _endings(module, folder):
+                trainer.fit(module, data, ckpt_path=placed.checkpoint if placed.card else None, weights_only=True)
+                if placed is stages[-1]:
+                    self._finish(trainer, module, data)
+            del trainer, module
+            gc.collect()  # they refer to each other, and the next stage needs their memory
+
+    def _data(self, stages: list[PlacedStage]) -> DomainDataModule:
+        """Its faults, for any of the stages, come before any download."""
+        card = stages[0].card or (read_card(stages[0].previous) if stages[0].previous else None)
+        data = self.settings.datamodule(card.preprocessing if card else None)
+        for placed in stages:
+            data.streams(placed.stage.method.needs)
+        if card:
+            require_same_data(self.folder, data.survey)
+        return data
+
+    def _module(self, data: DomainDataModule, placed: PlacedStage) -> DAFormerModule:
+        module = self.settings.module(data, placed)
+        training = {
+            "train_on": self.settings.regime.train_on,
+            "holdout": holdout_digest(data.survey),
+            "precision": self.settings.trainer.precision,
+        }
+        module.data_config = self.config["data"] | {TRAINING_KEY: training}
+        return module
+
+    def _trainer(self, placed: PlacedStage, pictures: Pictures) -> pl.Trainer:
+        settings, io = self.settings, AtomicCheckpointIO()
+        callbacks = [StepProgress(), pictures, Checkpointing(placed.checkpoint, settings.checkpoint.every, io)]
+        return build_trainer(
+            settings.trainer,
+            plugins=(io,),
+            callbacks=[*callbacks, *accelerations(settings.trainer)],
+            logger=HistoryLogger(self.folder),
+            default_root_dir=self.folder.path,
+            max_steps=placed.stage.schedule.steps,
+            val_check_interval=settings.validate_every(placed.stage.schedule),
+            check_val_every_n_epoch=None,
+            num_sanity_val_steps=1,
+            benchmark=device_type(settings.trainer) == "cuda",
+        )
+
+    def _begin(self, data: DomainDataModule, step: int, is_new_folder: bool) -> None:
+        folder, machine = self.folder, hardware(self.settings.trainer)
         if is_new_folder:  # only now, so that a mistyped command leaves nothing behind
-            stack.enter_context(claimed(folder))
-            require_same_run(folder, config)
-        step, machine = (card and card.step) or 0, hardware(settings.trainer)
-        record_start(folder, config, data.labels.names, step, machine)
+            self.stack.enter_context(claimed(folder))
+            require_same_run(folder, self.config)
+        record_start(folder, self.config, self.command, data.labels.names, step, machine)
         record_data(folder, data.survey)
-        history.rewind(step)
+        HistoryLogger(folder).rewind(step)
         log.info("Training %s from step %d on %s, with %d-pixel crops.", folder.path, step, machine, data.crop)
         if data.preprocessing.value_range:
             log.info("16-bit and float images are scaled from %s.", data.preprocessing.range_text)
-        if settings.logger.name == "wandb":
-            _add_wandb(trainer, settings, config, folder, pictures, stack)
+        if self.settings.logger.name == "wandb":
+            self.wandb = _start_wandb(self.settings, self.config, folder, self.stack)
 
-    tune_allocator()
-    with _endings(trainer, folder):
-        trainer.fit(module, data, ckpt_path=folder.checkpoint if card else None, weights_only=True)
+    def _finish(self, trainer: pl.Trainer, module: DAFormerModule, data: DomainDataModule) -> None:
         if data.validation_names and not module.scores:  # stopped between the last step and its validation
             trainer.validate(module, data, verbose=False)
-        if trainer.is_global_zero and module.scores:
-            save_scores(folder.metrics_file, module, data, trainer.global_step)
-
-
-def _trainer(settings: Settings, folder: RunFolder, history: HistoryLogger, pictures: Pictures) -> pl.Trainer:
-    io = AtomicCheckpointIO()
-    callbacks = [StepProgress(), pictures, Checkpointing(folder.checkpoint, settings.checkpoint.every, io)]
-    return build_trainer(
-        settings.trainer,
-        plugins=(io,),
-        callbacks=[*callbacks, *accelerations(settings.trainer)],
-        logger=history,
-        default_root_dir=folder.path,
-        max_steps=settings.schedule.steps,
-        val_check_interval=settings.validate_every,
-        check_val_every_n_epoch=None,
-        num_sanity_val_steps=1,
-        benchmark=device_type(settings.trainer) == "cuda",
-    )
+        if trainer.is_global_zero:
+            if module.scores:
+                save_scores(self.folder.metrics_file, module, data, module.run_step)
+            self.folder.update_record(status="finished")
 
 
 @contextmanager
-def _endings(trainer: pl.Trainer, folder: RunFolder) -> Iterator[None]:
-    """Tell and record how the run ended."""
+def _endings(module: DAFormerModule, folder: RunFolder) -> Iterator[None]:
+    """Tell and record how a run ended early."""
     try:
         yield
     except Interrupted:
-        log.info("Saved step %d. Run the same command to continue.", trainer.global_step)
+        log.info("Saved step %d. Run the same command to continue.", module.run_step)
         raise
     except SIGTERMException:  # before the first step; Lightning would exit with 0
         raise SystemExit(128 + signal.SIGTERM) from None
@@ -144,27 +190,19 @@ def _endings(trainer: pl.Trainer, folder: RunFolder) -> Iterator[None]:
             "(schedule.accumulate makes up for it), data.crop or data.tile."
         ) from error
     except UserError:
-        if trainer.is_global_zero:
+        if is_first_process():
             folder.update_record(status="failed")
         raise
-    if trainer.is_global_zero:
-        folder.update_record(status="finished")
 
 
 def _offline(settings: Settings) -> bool:
     return settings.logger.offline or os.environ.get("WANDB_MODE") in weights_and_biases.OFFLINE_MODES
 
 
-def _add_wandb(
-    trainer: pl.Trainer,
-    settings: Settings,
-    config: dict[str, Any],
-    folder: RunFolder,
-    pictures: Pictures,
-    stack: ExitStack,
-) -> None:
+def _start_wandb(settings: Settings, config: Config, folder: RunFolder, stack: ExitStack) -> WandbLogger:
+    distance = settings.chosen.settings.model_dump().get("feature_distance", {})
     columns = {
-        "lambda_fd": settings.loss.feature_distance.weight if settings.regime.adapt else None,
+        "lambda_fd": distance.get("weight"),
         "rcs_temperature": settings.data.rcs["temperature"]
         if settings.regime.adapt and settings.data.rcs["enabled"]
         else None,
@@ -181,5 +219,4 @@ def _add_wandb(
     )
     run = logger.experiment
     stack.push(lambda failure, *_: run.finish(exit_code=int(failure is not None)))
-    trainer.loggers = [*trainer.loggers, logger]
-    trainer.callbacks += [weights_and_biases.WandbMedia(logger, pictures)]  # type: ignore[attr-defined]
+    return logger

@@ -10,15 +10,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from daformer_pl.core.errors import UserError
-from daformer_pl.core.tensors import resize
 from daformer_pl.core.collectives import mean_over_ranks
+from daformer_pl.core.errors import UserError
+from daformer_pl.core.registry import Registry
+from daformer_pl.core.tensors import resize
 
 MEMORY = 0.99
 
 Strips = Iterable[tuple[slice, Tensor]]  # see `strips.Probabilities`
 
 
+POLICIES = Registry[type["Policy"]]("policy")
+register_policy = POLICIES.register
+
+
+@register_policy("paper")
 class Policy(nn.Module):
     """The paper's: every pixel weighs q, the batch's share of confident pixels."""
 
@@ -39,6 +45,7 @@ class Policy(nn.Module):
         return share
 
 
+@register_policy("confident")
 class Confident(Policy):
     """Doubtful pixels are left out, and the others weigh 1."""
 
@@ -46,6 +53,7 @@ class Confident(Policy):
         return (confidence >= self.threshold).float()
 
 
+@register_policy("class_balanced")
 class ClassBalanced(Policy):
     """CBST's selection (Zou et al., 2018), online: each class keeps its own most confident half."""
 
@@ -64,6 +72,7 @@ class ClassBalanced(Policy):
         return (upper_half.flatten()[cells] | (confidence >= self.threshold)).float()
 
 
+@register_policy("prototypes")
 class Prototypes(Policy):
     """ProDA's denoising (Zhang et al., 2021): probabilities are reweighted by nearness to each class's mean feature."""
 
@@ -82,6 +91,7 @@ class Prototypes(Policy):
         return logits + resize(nearness, logits.shape[-2:]) / self.TEMPERATURE
 
 
+@register_policy("aligned")
 class Aligned(Policy):
     """A rare class that the teacher expects too often is held down, by (its source share / its expected share)².
 
@@ -111,7 +121,10 @@ class Aligned(Policy):
 
     def expect(self, source_shares: Sequence[float] | None) -> None:
         if source_shares is None:
-            raise UserError("The policy 'aligned' needs the `source_shares` of a DomainDataModule. Pass one to `fit`.")
+            raise UserError(
+                "The policy 'aligned' needs each class's share of the labelled pixels. Use a DomainDataModule, or give "
+                "`source_shares` to a DatasetsDataModule."
+            )
         self.source_shares.copy_(torch.tensor(source_shares))
 
     def relabel(self, labels: Tensor, probabilities: Strips, trusted: Tensor) -> Tensor:
@@ -128,12 +141,3 @@ class Aligned(Policy):
         held = (self.source_shares < self.RARE / len(ratios)) & ~commoner
         factors = torch.where(held, ratios.square().clamp(self.LEAST, 1), 1)
         return torch.cat([(strip * factors[:, None, None]).max(1).indices for _, strip in probabilities], dim=1)
-
-
-POLICIES = {
-    "paper": Policy,
-    "confident": Confident,
-    "class_balanced": ClassBalanced,
-    "prototypes": Prototypes,
-    "aligned": Aligned,
-}

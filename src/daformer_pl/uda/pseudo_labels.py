@@ -1,15 +1,16 @@
 """The teacher's labels for the target crops, and how much each pixel counts."""
 
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
-from pydantic import NonNegativeInt
+from pydantic import NonNegativeInt, field_validator
 from torch import Tensor, nn
 
 from daformer_pl.core.batch import PADDING, TRUSTED, Crops
+from daformer_pl.core.collectives import mean_over_ranks
+from daformer_pl.core.network import Network
 from daformer_pl.core.options import Options, Share
 from daformer_pl.uda.policies import POLICIES
-from daformer_pl.core.collectives import mean_over_ranks
 from daformer_pl.uda.strips import Probabilities
 from daformer_pl.uda.teacher import Teacher
 
@@ -27,7 +28,13 @@ class SelfTraining(Options):
     threshold: Share = 0.968
     ignored_rows: tuple[NonNegativeInt, NonNegativeInt] = (0, 0)
     flip: bool = False
-    policy: Literal["paper", "confident", "class_balanced", "prototypes", "aligned"] = "paper"
+    policy: str = "paper"
+
+    @field_validator("policy")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        POLICIES.named(name)
+        return name
 
 
 class PseudoLabels(NamedTuple):
@@ -38,16 +45,16 @@ class PseudoLabels(NamedTuple):
 
 
 class PseudoLabeller(nn.Module):
-    def __init__(self, student: Any, options: SelfTraining, classes: int, pool_ranks: bool) -> None:
+    def __init__(self, student: Network, options: SelfTraining, classes: int, pool_ranks: bool) -> None:
         super().__init__()
         self.options = options
         self.pool_ranks = pool_ranks
         self.teacher = Teacher(student, options.momentum)
-        self.policy = POLICIES[options.policy](classes, student.encoder.channels[-1], options.threshold)
+        self.policy = POLICIES[options.policy](classes, student.feature_channels, options.threshold)
 
     @torch.no_grad()
     def forward(self, target: Crops) -> PseudoLabels:
-        network: Any = self.teacher.network
+        network = self.teacher.network
         logits, features = network.infer(target.images)
         if self.options.flip:
             logits = (logits + network(target.images.flip(-1)).flip(-1)) / 2

@@ -7,6 +7,8 @@ import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from daformer_pl.core.network import Network
+
 
 class Frozen(nn.Module):
     """A copy of `network` that stays in eval mode, whoever calls `train()`."""
@@ -29,7 +31,9 @@ class Frozen(nn.Module):
 class Teacher(Frozen):
     """Averages the student's parameters. Its BatchNorm uses batch statistics; its dropout and drop path are off."""
 
-    def __init__(self, student: nn.Module, momentum: float) -> None:
+    network: Network
+
+    def __init__(self, student: Network, momentum: float) -> None:
         super().__init__(student)
         self.momentum = momentum
 

@@ -1,6 +1,7 @@
-"""Loss terms. Each maps one student pass to a scalar, its weight included."""
+"""Loss terms. Each maps one student pass to named scalars, their weights included."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -9,10 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from daformer_pl.core.batch import Prediction
+from daformer_pl.core.collectives import mean_over_ranks
 from daformer_pl.core.labels import IGNORE
 from daformer_pl.core.tensors import recomputed
 from daformer_pl.uda.mixing import LABEL_VALUES
-from daformer_pl.core.collectives import mean_over_ranks
 from daformer_pl.uda.strips import enlarged, strips
 from daformer_pl.uda.teacher import Frozen
 
@@ -26,7 +27,7 @@ class View(NamedTuple):
 
 
 Losses = dict[str, Tensor]
-Term = Callable[[Prediction, View], Tensor]
+Term = Callable[[Prediction, View], Losses]
 
 
 def _sums(logits: Tensor, labels: Tensor, weights: Tensor | None, rows: slice, with_dice: bool) -> tuple[Tensor, ...]:
@@ -67,8 +68,17 @@ def pixel_losses(prediction: Prediction, view: View, with_dice: bool = False) ->
     return entropy, dice
 
 
-def cross_entropy(prediction: Prediction, view: View) -> Tensor:
-    return pixel_losses(prediction, view)[0]
+@dataclass(frozen=True)
+class Supervision:
+    """The cross-entropy with the view's labels, and a Dice loss of weight `dice`."""
+
+    name: str
+    weight: float = 1.0
+    dice: float = 0.0
+
+    def __call__(self, prediction: Prediction, view: View) -> Losses:
+        entropy, dice = pixel_losses(prediction, view, bool(self.dice))
+        return {self.name: self.weight * entropy} | ({f"{self.name}_dice": self.dice * dice} if self.dice else {})
 
 
 def dominated_cells(labels: Tensor, size: Sequence[int], classes: Tensor, ratio: float) -> Tensor:
@@ -98,7 +108,10 @@ class FeatureDistanceTerm:
         self.things = None if things is None else torch.tensor(things)
         self.cells: Tensor | None = None  # of the latest batch, for pictures
 
-    def __call__(self, prediction: Prediction, view: View) -> Tensor:
+    def __call__(self, prediction: Prediction, view: View) -> Losses:
+        return {"feature_distance": self._loss(prediction, view)}
+
+    def _loss(self, prediction: Prediction, view: View) -> Tensor:
         features, images = prediction.features, prediction.encoder_input
         if self.things is None:
             return self.weight * self._distances(features, images).mean()
@@ -118,8 +131,15 @@ class FeatureDistanceTerm:
         return torch.linalg.vector_norm(difference, dim=1)  # its gradient at 0 is 0
 
 
-def distillation(prediction: Prediction, view: View, reference: Frozen, weight: float) -> Tensor:
+@dataclass(frozen=True)
+class DistillationTerm:
     """The cosine distance from the frozen encoder's features, over all cells."""
-    expected = _reference_features(reference, prediction.encoder_input)
-    similarity = F.cosine_similarity(prediction.features.float(), expected, dim=1)
-    return weight * (1 - similarity).mean()
+
+    name: str
+    reference: Frozen
+    weight: float
+
+    def __call__(self, prediction: Prediction, view: View) -> Losses:
+        expected = _reference_features(self.reference, prediction.encoder_input)
+        similarity = F.cosine_similarity(prediction.features.float(), expected, dim=1)
+        return {self.name: self.weight * (1 - similarity).mean()}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from daformer_pl.core.batch import Crops
+from daformer_pl.core.batch import TRUSTED, Crops
 from daformer_pl.uda import mixing
 from daformer_pl.uda.augment import Augmentation
 from daformer_pl.uda.pseudo_labels import PseudoLabels
@@ -13,7 +13,7 @@ from daformer_pl.uda.terms import View
 
 
 class Inputs(NamedTuple):
-    """One batch on the device. Without self-training there is no target."""
+    """One batch on the device. It has a target if the method uses one, and pseudo-labels if that makes them."""
 
     source: Crops
     mean_colour: Tensor
@@ -23,6 +23,12 @@ class Inputs(NamedTuple):
 
 def source_view(inputs: Inputs, augment: Augmentation) -> View:
     return View(augment(inputs.source.images), inputs.source.labels)
+
+
+def target_view(inputs: Inputs) -> View:
+    """The target crop as it is. It has no labels, and its real, trusted pixels weigh 1."""
+    assert inputs.target is not None
+    return View(inputs.target.images, inputs.target.labels, (inputs.target.regions == TRUSTED).float())
 
 
 def mixed_view(inputs: Inputs, augment: Augmentation, class_mix: bool) -> View:

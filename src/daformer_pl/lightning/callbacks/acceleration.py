@@ -1,7 +1,6 @@
 """Ways to trade start-up time for speed, and speed for memory."""
 
 import logging
-from typing import Any
 
 import pytorch_lightning as pl
 import torch
@@ -9,6 +8,7 @@ from timm.models.pvt_v2 import Attention, MlpWithDepthwiseConv
 from timm.models.vision_transformer import Block
 
 from daformer_pl.core.errors import UserError, first_line
+from daformer_pl.lightning.base import ours
 
 log = logging.getLogger(__name__)
 
@@ -20,9 +20,9 @@ REPAYING_STEPS = 10_000
 class ActivationCheckpointing(pl.Callback):
     """The student's encoder recomputes each block in the backward pass."""
 
-    def on_train_start(self, trainer: pl.Trainer, pl_module: Any) -> None:
-        model = pl_module.network.encoder.model
-        if not hasattr(model, "set_grad_checkpointing"):
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        model = getattr(ours(pl_module).network.encoder, "model", None)
+        if model is None or not hasattr(model, "set_grad_checkpointing"):
             raise UserError("timm has no activation checkpointing for this encoder. Leave it off.")
         model.set_grad_checkpointing(True)
 
@@ -40,8 +40,8 @@ class Compilation(pl.Callback):
     def is_wanted(self, device: torch.device, steps_left: int) -> bool:
         return self.always or (device.type == "cuda" and steps_left >= REPAYING_STEPS)
 
-    def on_train_start(self, trainer: pl.Trainer, pl_module: Any) -> None:
-        if not self.is_wanted(pl_module.device, pl_module.schedule.steps - trainer.global_step):
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        if not self.is_wanted(pl_module.device, ours(pl_module).schedule.steps - trainer.global_step):
             return
         try:
             torch.compile(lambda values: values * 2 + 1)(torch.ones(8, device=pl_module.device))

@@ -8,11 +8,11 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
+from daformer_pl.core.collectives import gather
 from daformer_pl.core.errors import UserError, first_line
 from daformer_pl.core.files import atomic_write
-from daformer_pl.lightning.callbacks.monitor import is_due
-from daformer_pl.lightning.ranks import gather
 from daformer_pl.core.signals import STOP_SIGNALS
+from daformer_pl.lightning.base import ours
 
 
 class Interrupted(SystemExit):
@@ -46,29 +46,29 @@ class Checkpointing(pl.callbacks.Checkpoint):
         self.path, self.every, self.io = path, every, io
         self.received = 0
 
-    def on_train_start(self, trainer: pl.Trainer, pl_module: Any) -> None:
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self.previous = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
 
-    def on_train_end(self, trainer: pl.Trainer, pl_module: Any) -> None:
+    def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         for number, handler in self.previous.items():
             signal.signal(number, handler)
 
     def _note(self, number: int, frame: object) -> None:
         self.received = number
 
-    def on_train_batch_end(self, trainer: pl.Trainer, pl_module: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: object) -> None:
         # Lightning does not make up for a validation after a resume, so saving waits for it.
         validates = any(trainer.num_val_batches) and trainer.global_step % (trainer.val_check_batch or 1) == 0
-        if not validates or trainer.global_step >= pl_module.schedule.steps:
+        if not validates or trainer.global_step >= ours(pl_module).schedule.steps:
             self._save_or_stop(trainer, pl_module)
 
-    def on_validation_end(self, trainer: pl.Trainer, pl_module: Any) -> None:
+    def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking and not trainer.should_stop:
             self._save_or_stop(trainer, pl_module)
 
-    def _save_or_stop(self, trainer: pl.Trainer, pl_module: Any) -> None:
+    def _save_or_stop(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         received = max(gather(self.received))
-        if received or is_due(trainer, pl_module, self.every):
+        if received or ours(pl_module).is_due(self.every):
             trainer.save_checkpoint(self.path, weights_only=False)
             if failure := next(filter(None, gather(self.io.failure)), None):
                 raise UserError(failure)

@@ -9,8 +9,8 @@ import pytorch_lightning as pl
 import torch
 
 from daformer_pl.core.batch import TRUSTED
-from daformer_pl.lightning.callbacks.monitor import is_due, log_values
-from daformer_pl.lightning.ranks import gather
+from daformer_pl.core.collectives import gather
+from daformer_pl.lightning.base import ours
 
 log = logging.getLogger(__name__)
 
@@ -54,9 +54,11 @@ class PseudoLabelHealth(pl.Callback):
         self.shares: list[list[float]] = []
         self.warned: list[str] = []
         self.began_trained = False
-        self.totals: Any = None  # pixels and summed confidence, per class
+        self.totals: torch.Tensor | None = None  # pixels and summed confidence, per class
 
-    def on_save_checkpoint(self, trainer: pl.Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
         totals = gather(None if self.totals is None else self.totals.cpu())
         checkpoint[STATE_KEY] = {
             "shares": self.shares,
@@ -65,14 +67,20 @@ class PseudoLabelHealth(pl.Callback):
             "began_trained": self.began_trained,
         }
 
-    def on_load_checkpoint(self, trainer: pl.Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        state = checkpoint[STATE_KEY]
+    def on_load_checkpoint(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if not (state := checkpoint.get(STATE_KEY)):  # a baseline's, in format 1
+            return
         self.shares, self.warned = state["shares"], state["warned"]
         self.began_trained = state.get("began_trained", False)  # not in checkpoints before release 0.3.0
         self.totals = dict(enumerate(state["totals"])).get(trainer.global_rank)
 
-    def on_train_batch_end(self, trainer: pl.Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        inputs, names = outputs["inputs"], pl_module.labels.names
+    def on_train_batch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: object) -> None:
+        module = ours(pl_module)
+        inputs, names = module.latest.inputs, module.labels.names
+        if inputs.pseudo is None or inputs.target is None:
+            return
         if trainer.global_step == 1:
             self.began_trained = fmean(gather(float(inputs.pseudo.confidence.mean()))) > TRAINED
         maps = inputs.pseudo.labels, inputs.pseudo.confidence, inputs.target.regions
@@ -80,15 +88,15 @@ class PseudoLabelHealth(pl.Callback):
         counted = (regions == TRUSTED).float()
         totals = counted.new_zeros(2, len(names)).index_add_(1, labels, torch.stack([counted, counted * confidence]))
         self.totals = totals if self.totals is None else totals + self.totals.to(totals.device)
-        if not is_due(trainer, pl_module, max(SHORTEST_WINDOW, pl_module.schedule.steps // WINDOWS)):
+        if not module.is_due(max(SHORTEST_WINDOW, module.schedule.steps // WINDOWS)):
             return
 
         pixels, confidences = np.sum(gather(self.totals.cpu().numpy()), axis=0, dtype=float)
         self.totals = None
         self.shares.append((pixels / max(pixels.sum(), 1)).tolist())
-        source = getattr(trainer.datamodule, "source_shares", None)  # type: ignore[attr-defined]
+        source = module.source_shares
         lost = fallen(np.array(self.shares), self.began_trained)
-        if source is not None and trainer.global_step >= pl_module.schedule.steps:
+        if source is not None and trainer.global_step >= module.schedule.steps:
             lost = missing(np.array(self.shares), np.array(source)) | lost
         values: dict[str, float | None] = {}
         for index, name in enumerate(names):
@@ -99,8 +107,8 @@ class PseudoLabelHealth(pl.Callback):
             if index in lost and name not in self.warned:
                 self.warned.append(name)
                 log.warning(
-                    f"The class {name!r} is vanishing from the pseudo-labels at step {trainer.global_step}: "
+                    f"The class {name!r} is vanishing from the pseudo-labels at step {module.run_step}: "
                     f"{lost[index]}. That is right if the target hardly shows it. Otherwise look at the run's "
                     "pictures, and train for longer or label a few target images (data.labelled_target)."
                 )
-        log_values(trainer, values)
+        module.log_values(values)

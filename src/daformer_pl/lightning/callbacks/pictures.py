@@ -1,16 +1,18 @@
 """Pictures of training batches and of predictions, saved in the run folder."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pytorch_lightning as pl
+import torch.nn.functional as F
+from pytorch_lightning.utilities.types import STEP_OUTPUT
 from torch import Tensor
 
-from daformer_pl.core.batch import ValidationImage
-from daformer_pl.lightning.callbacks.monitor import is_due
+from daformer_pl.core.batch import ValidationImages
 from daformer_pl.core.drawing import colourise, displayable, save_picture, sheet
 from daformer_pl.core.preprocessing import fit
+from daformer_pl.lightning.base import ours
 
 EXAMPLE_BOX = 512, 512
 
@@ -32,49 +34,56 @@ class Pictures(pl.Callback):
         self.folder, self.every = folder, every
         self.examples: list[Example] = []
 
-    def on_train_batch_end(self, trainer: pl.Trainer, pl_module: Any, outputs: Any, *_: Any) -> None:
-        if not trainer.is_global_zero or not is_due(trainer, pl_module, self.every):
+    def on_train_batch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: object) -> None:
+        module = ours(pl_module)
+        if not trainer.is_global_zero or not module.is_due(self.every):
             return
-        inputs, views = outputs["inputs"], dict(outputs["views"])
+        inputs, views = module.latest.inputs, module.latest.views
 
         def coloured(mask: Tensor) -> np.ndarray:
-            return colourise(mask.cpu().numpy(), pl_module.labels)
+            return colourise(mask.cpu().numpy(), module.labels)
 
-        source = views.pop("source")
-        cells = getattr(pl_module.passes["source"].terms.get("feature_distance"), "cells", None)
         rows = []
-        for index in range(min(4, len(source.images))):
-            row = [("source", _picture(source.images[index])), ("label", coloured(source.labels[index]))]
-            if cells is not None:
-                row.append(("FD mask", _picture(cells[index, None]).repeat(32, 0).repeat(32, 1)))
-            if inputs.pseudo is not None:
-                row.append(("target", _picture(inputs.target.images[index])))
-                row.append(("pseudo-label", coloured(inputs.pseudo.labels[index])))
+        for index in range(min(4, *(len(view.images) for view in views.values()))):
+            row = []
             for name, view in views.items():
                 row += [(name, _picture(view.images[index])), (f"{name} label", coloured(view.labels[index]))]
-                row.append((f"{name} weight", _picture(view.weights[index, None])))
+                if view.weights is not None:
+                    row.append((f"{name} weight", _picture(view.weights[index, None])))
+            if inputs.target is not None and inputs.pseudo is not None:
+                row.append(("target", _picture(inputs.target.images[index])))
+                row.append(("pseudo-label", coloured(inputs.pseudo.labels[index])))
+            for name, maps in module.method.shown().items():
+                enlarged = F.interpolate(maps[index, None, None].float(), inputs.source.images.shape[-2:])
+                row.append((name, _picture(enlarged[0])))
             rows.append(row)
-        save_picture(self.folder / f"train_{trainer.global_step:06}.jpg", sheet(rows))
+        save_picture(self.folder / f"train_{module.run_step:06}.jpg", sheet(rows))
 
-    def on_validation_start(self, trainer: pl.Trainer, pl_module: Any) -> None:
+    def on_validation_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self.examples = []
 
     def on_validation_batch_end(
-        self, trainer: pl.Trainer, pl_module: Any, outputs: Any, batch: ValidationImage, *_: Any
+        self,
+        trainer: pl.Trainer,
+        pl_module: pl.LightningModule,
+        outputs: STEP_OUTPUT,
+        batch: ValidationImages,
+        *_: object,
     ) -> None:
-        if batch.example and trainer.is_global_zero and not trainer.sanity_checking:
-            image = displayable(batch.image[0].cpu().numpy())
-            arrays = image, batch.mask[0].cpu().numpy(), outputs[0].cpu().numpy()
+        if batch.example and isinstance(outputs, Tensor) and trainer.is_global_zero and not trainer.sanity_checking:
+            image = displayable(batch.images[0].cpu().numpy())
+            arrays = image, batch.masks[0].cpu().numpy(), outputs[0].cpu().numpy()
             self.examples.append(Example(*(fit(array, EXAMPLE_BOX) for array in arrays)))
 
-    def on_validation_end(self, trainer: pl.Trainer, pl_module: Any) -> None:
+    def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        module = ours(pl_module)
         rows = [
             [
                 ("image", image),
-                ("truth", colourise(truth, pl_module.labels)),
-                ("prediction", colourise(prediction, pl_module.labels)),
+                ("truth", colourise(truth, module.labels)),
+                ("prediction", colourise(prediction, module.labels)),
             ]
             for image, truth, prediction in self.examples
         ]
         if rows:
-            save_picture(self.folder / f"val_{trainer.global_step:06}.jpg", sheet(rows, cell_width=320))
+            save_picture(self.folder / f"val_{module.run_step:06}.jpg", sheet(rows, cell_width=320))

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from daformer_pl.core.tensors import resize
 from daformer_pl.models.depthwise import DepthwiseConv
 from daformer_pl.models.norm import PooledBatchNorm
-from daformer_pl.core.tensors import resize
 
 Decoder = nn.Module
 

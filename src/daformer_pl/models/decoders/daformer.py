@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from daformer_pl.models.decoders.blocks import Classifier, ConvBlock, Layout, concatenate
 from daformer_pl.core.tensors import resize
+from daformer_pl.models.decoders.blocks import Classifier, ConvBlock, Layout, concatenate
 
 Part = Callable[[int, int], nn.Module]  # from input and output channels
 

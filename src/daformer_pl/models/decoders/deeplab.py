@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from daformer_pl.models.decoders.blocks import ASPP, Classifier, ConvBlock, Layout, concatenate, separable_block
 from daformer_pl.core.tensors import resize
+from daformer_pl.models.decoders.blocks import ASPP, Classifier, ConvBlock, Layout, concatenate, separable_block
 
 SKIP_CHANNELS = 48
 

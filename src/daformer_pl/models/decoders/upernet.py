@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from daformer_pl.models.decoders.blocks import Classifier, ConvBlock, Layout, PooledContext, concatenate
 from daformer_pl.core.tensors import resize
+from daformer_pl.models.decoders.blocks import Classifier, ConvBlock, Layout, PooledContext, concatenate
 
 
 class UperNet(nn.Module):

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from timm.layers import LayerNorm2d
 from torch import Tensor, nn
 
+from daformer_pl.core.tensors import resize
 from daformer_pl.models.decoders.blocks import Classifier, Decoder, Layout, concatenate
 from daformer_pl.models.linear import Doubling
-from daformer_pl.core.tensors import resize
 
 
 def _doubling(channels: int) -> nn.Sequential:

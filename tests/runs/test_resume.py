@@ -11,10 +11,10 @@ import torch
 from filelock import FileLock
 from helpers import assert_same_bits, finish, load_json, start, tiny_overrides, training_state
 
+from daformer_pl.core.run_folder import RunFolder
 from daformer_pl.inference.checkpoint import read_card
 from daformer_pl.lightning.callbacks.checkpointing import Checkpointing
 from daformer_pl.lightning.module import DAFormerModule
-from daformer_pl.core.run_folder import RunFolder
 
 RUN = RunFolder(Path("run"))
 EVERYTHING = ["data.things=[box]", "data.augment=[HorizontalFlip]", "data.crop=48", "encoder.drop_path=0.1"]

@@ -6,9 +6,9 @@ import pytest
 import torch
 from helpers import finish, load_json, start, tiny_overrides, training_state
 
+from daformer_pl.core.run_folder import RunFolder
 from daformer_pl.lightning.callbacks.acceleration import Compilation
 from daformer_pl.lightning.cuda_graphs import CudaGraphs
-from daformer_pl.core.run_folder import RunFolder
 
 GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 VIT = ["encoder.name=test_vit", "data.things=[box]", "trainer.precision=32", "trainer.log_every=1"]

@@ -1,0 +1,122 @@
+"""What every method is: a module that names its data, owns its state, and lists the student's passes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from daformer_pl.core.batch import Needs
+from daformer_pl.core.labels import LabelSet
+from daformer_pl.core.optim import Schedule
+from daformer_pl.core.options import Options
+from daformer_pl.core.registry import Registry
+from daformer_pl.models.segmentor import Segmentor
+from daformer_pl.uda.terms import Term, View
+from daformer_pl.uda.views import Inputs
+
+
+class StudentPass(NamedTuple):
+    """The student sees `view`, and one backward pass follows from the sum of `terms`."""
+
+    name: str
+    view: Callable[[Inputs], View]
+    terms: Sequence[Term]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a method is built from, besides its settings.
+
+    network: the student. A method that keeps it as an attribute would save it twice; `self.setup.network` does not.
+    pretrained: the encoder that features may be held near; None for a user's own network.
+    pool_ranks: statistics of a batch are to be taken over the batches of all ranks.
+    folder: the stage's own, for what it stores; None in a user's Trainer.
+    """
+
+    network: Segmentor
+    labels: LabelSet
+    schedule: Schedule
+    pretrained: nn.Module | None
+    pool_ranks: bool = False
+    folder: Path | None = None
+
+
+class MethodModule(nn.Module):
+    """Its submodules and buffers are saved and resumed with the run.
+
+    Its trainable parameters learn at the decoder's rate, unless one of its `optimizers` has them.
+    """
+
+    class Settings(Options):
+        """The keys of `loss` that the method reads."""
+
+    uses_target: ClassVar[bool] = False
+    maps: ClassVar[tuple[str, ...]] = ()  # such as "depth", which then come with the crops of both domains
+
+    def __init__(self, settings: Settings, setup: Setup) -> None:
+        super().__init__()
+        self.settings, self.setup = settings, setup
+
+    @classmethod
+    def configured(cls, **settings: object) -> "ConfiguredMethod":
+        return ConfiguredMethod(cls, cls.Settings.parse(settings, "loss"))
+
+    @classmethod
+    def needs(cls, settings: Settings) -> Needs:
+        return Needs(cls.uses_target, cls.maps)
+
+    @classmethod
+    def stages(cls, settings: Settings, schedule: Schedule) -> list["Stage"]:
+        """What a run of this method consists of. Each stage's student begins as the last one's ended."""
+        return [Stage("main", ConfiguredMethod(cls, settings), schedule)]
+
+    def passes(self) -> list[StudentPass]:
+        """Asked at every step."""
+        raise NotImplementedError(f"{type(self).__name__} must list its passes.")
+
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        """Further ones, for parameters of its own. They step together with the student's."""
+        return []
+
+    def begin(self, source_shares: Sequence[float] | None, dtype: torch.dtype) -> None:
+        """At each start of training, on the device. The shares are those of each class's labelled pixels, if known."""
+
+    def begin_step(self, step: int) -> None:
+        pass
+
+    def prepare(self, inputs: Inputs) -> Inputs:
+        """Once a batch, before its passes: the place to label the target."""
+        return inputs
+
+    def shown(self) -> dict[str, Tensor]:
+        """B×h×w maps in [0, 1] of the latest batch, for the run's pictures."""
+        return {}
+
+
+METHODS = Registry[type[MethodModule]]("method")
+register_method = METHODS.register
+
+
+@dataclass(frozen=True)
+class ConfiguredMethod:
+    """A method with its settings, before it has a network."""
+
+    kind: type[MethodModule]
+    settings: MethodModule.Settings
+
+    @property
+    def name(self) -> str | None:
+        return next((name for name, kind in METHODS.items() if kind is self.kind), None)
+
+    @property
+    def needs(self) -> Needs:
+        return self.kind.needs(self.settings)
+
+
+class Stage(NamedTuple):
+    name: str
+    method: ConfiguredMethod
+    schedule: Schedule

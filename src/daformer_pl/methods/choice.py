@@ -1,0 +1,37 @@
+"""From a method's name and the `loss` settings to the method."""
+
+from collections.abc import Mapping
+
+from daformer_pl.core.errors import UserError
+from daformer_pl.methods.base import METHODS, ConfiguredMethod, MethodModule
+from daformer_pl.methods.daformer import DAFormer
+from daformer_pl.methods.mic import MIC
+from daformer_pl.methods.supervised import Dice, Supervised
+
+
+class Method(MIC.Settings):
+    """DAFormer's settings, with the paper's values. It is MIC if `masked_consistency` has a weight."""
+
+    @staticmethod
+    def supervised(dice: Dice | None = None) -> ConfiguredMethod:
+        """The source-only and oracle baselines."""
+        return Supervised.configured(dice=dice or Dice())
+
+
+MethodChoice = str | type[MethodModule] | Method | ConfiguredMethod
+
+
+def configure(choice: MethodChoice, loss: Mapping[str, object] | None = None) -> ConfiguredMethod:
+    """The method reads its own keys of `loss`. Presets also hold DAFormer's; any other key is a mistake."""
+    if isinstance(choice, ConfiguredMethod):
+        return choice
+    if isinstance(choice, Method):
+        return configure(DAFormer, dict(choice))
+    kind, loss = METHODS.named(choice) if isinstance(choice, str) else choice, loss or {}
+    if not (isinstance(kind, type) and issubclass(kind, MethodModule)):
+        raise UserError(f"A method is a name, a `Method` or a subclass of `MethodModule`, but got {choice!r}.")
+    own = {key: value for key, value in loss.items() if key in kind.Settings.model_fields}
+    others = Method.parse({key: value for key, value in loss.items() if key not in own}, "loss")
+    if kind is DAFormer and others.masked_consistency.weight:
+        return configure(MIC, loss)
+    return kind.configured(**own)
