@@ -24,11 +24,11 @@ _DRIVERS = {**dict.fromkeys(TIFF_STARTS, "GTiff"), b"\0\0\0\x0c": "JP2OpenJPEG"}
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
 
 
-def read_emptiness(stream: IO[bytes], has_mask: bool) -> tuple[float | None, np.ndarray | None]:
-    """A TIFF's "no data" value and, if it has a mask band, the pixels which that hides."""
+def read_mask_band(stream: IO[bytes]) -> np.ndarray:
+    """The pixels that a TIFF's mask band marks as empty."""
     stream.seek(0)
-    with MemoryFile(stream.read()) as memory, memory.open(driver="GTiff", GEOREF_SOURCES="NONE") as dataset:
-        return dataset.nodata, dataset.read_masks(1) == 0 if has_mask else None
+    with MemoryFile(stream.read()) as memory, memory.open(driver="GTiff") as dataset:
+        return dataset.read_masks(1) == 0
 
 
 def read_georeference(file: File, stream: IO[bytes]) -> Georeference | None:

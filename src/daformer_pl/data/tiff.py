@@ -11,7 +11,7 @@ import tifffile
 from PIL import Image
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
-from daformer_pl.data.geo import read_emptiness
+from daformer_pl.data.geo import read_mask_band
 from daformer_pl.data.raster import MAX_BANDS, MAX_PIXELS, Raster, grey_palette, too_large, upright
 from daformer_pl.data.storage import File
 from daformer_pl.errors import UserError
@@ -83,7 +83,7 @@ class TiffImages:
             numbers = np.moveaxis(numbers, inner, range(outer - len(inner), outer)).reshape(self.per_series, -1)
             samples = self.tiff.asarray(key=numbers[index % self.per_series].tolist(), series=series)
             samples, axes = samples.reshape([shape[place] for place in kept]), "".join(axes[place] for place in kept)
-        samples = np.moveaxis(samples, (axes.index("Y"), axes.index("X")), (0, 1))
+        samples = samples.transpose(sorted(range(len(axes)), key=lambda place: axes[place] not in "YX"))
         return samples.reshape(*samples.shape[:2], *([self.bands] if self.bands > 1 else []))
 
     def _interpreted(self, pixels: np.ndarray, index: int) -> Raster:
@@ -104,10 +104,8 @@ class TiffImages:
         elif pixels.dtype == np.uint8 and page.photometric == PHOTOMETRIC.RGB and page.bitspersample in range(8):
             pixels = grey_palette(page.bitspersample)[pixels, 0]
 
-        has_mask = self.count == 1 and page.photometric != PHOTOMETRIC.MASK and self._has_mask()
-        no_data, absent = None, None
-        if has_mask or "GDAL_NODATA" in page.tags:
-            no_data, absent = read_emptiness(self.stream, has_mask)
+        no_data = page.tags.valueof("GDAL_NODATA")  # to ask rasterio would double the time that a small tile takes
+        has_mask = self.count == 1 and any(series.keyframe.is_mask for series in self.tiff.series[1:])
         return Raster(
             pixels,
             palette,
@@ -116,15 +114,12 @@ class TiffImages:
             plain_array=page.photometric != PHOTOMETRIC.RGB or (self.tiff.is_shaped and not page.is_geotiff),
             lossy=page.compression in _JPEG,
             georeferenced=page.is_geotiff,
-            no_data=no_data,
-            absent=None if absent is None else upright(absent, orientation),
+            no_data=None if no_data is None else float(no_data),
+            absent=upright(read_mask_band(self.stream), orientation) if has_mask else None,
             orientation=orientation,
             pages=self.count,
             pages_are=self.declared,
         )
-
-    def _has_mask(self) -> bool:
-        return any(series.keyframe.is_mask for series in self.tiff.series)
 
     def _as_rgb(self, index: int) -> np.ndarray:
         """Upright, since Pillow turns a TIFF as it loads it."""
