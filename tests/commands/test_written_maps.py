@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import rasterio
+import rasterio.shutil
 import tifffile
 import torch
 from helpers import load, scene, tiny_overrides
@@ -32,13 +33,14 @@ def test_georeference_and_no_data_survive(run, trained):
     gdal(place=tilted)("in/tilted", IMAGE)
     gdal(place={"crs": "EPSG:4326", "gcps": points})("in/points", IMAGE)
     tiff()("in/plain", IMAGE)
+    rasterio.shutil.copy("in/tilted.tif", "in/wavelet.jp2", driver="JP2OpenJPEG")
     with zipfile.ZipFile("in.zip", "w") as archive:
         for path in Path("in").iterdir():
             archive.write(path, path.name)
     for source in ("in", "in.zip"):
         run("predict", f"checkpoint={trained}", f"input={source}", f"output=of_{source[-2:]}", "confidence=true")
         masks = Path(f"of_{source[-2:]}/masks")
-        assert sorted(path.stem for path in masks.glob("*.tif")) == ["big", "points", "tilted"]
+        assert sorted(path.stem for path in masks.glob("*.tif")) == ["big", "points", "tilted", "wavelet"]
         for name, place in {"big": PLACE, "tilted": tilted}.items():
             with rasterio.open(masks / f"{name}.tif") as mask:
                 assert (mask.crs, mask.transform, mask.nodata) == (place["crs"], place["transform"], 255)

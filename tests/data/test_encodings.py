@@ -127,7 +127,9 @@ STACKS = {
     "imagej slices": tiff(imagej=True, metadata={"axes": "ZYX"}),
     "imagej by default": tiff(imagej=True),
     "ome frames": tiff(ome=True, metadata={"axes": "TYX"}, compression="zlib"),
+    "imagej beyond 4 GB": tiff(imagej=True, truncate=True, byteorder=">", metadata={"axes": "ZYX"}),
     "array": tiff(),
+    "array of one band": tiff(lambda stack: stack[..., None]),
     "opencv": pages(),
     "appended": page_by_page,
 }
@@ -175,6 +177,14 @@ def test_slices_with_one_mask_have_two_readings():
     with pytest.raises(UserError, match=r"a\.tif is a stack.*mask for each slice.*data\.pages=bands"):
         folder_data(target=False).streams()
     assert folder_data(target=False, source={"pages": "bands"}).preprocessing.bands == 6
+
+
+@pytest.mark.parametrize(
+    ("array", "cause"), [(np.zeros((2, 5, 40, 50)), "two axes"), (np.zeros((9, 9), "c8"), "complex")]
+)
+def test_arrays_that_are_no_images_are_refused(array, cause):
+    with pytest.raises(UserError, match=cause):
+        read_image(tiff()("a", array), 0)
 
 
 def test_pages_of_different_sizes_are_not_dropped():

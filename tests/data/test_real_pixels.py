@@ -32,6 +32,7 @@ def pair(write, source, target=None):
         (gdal(nodata=0), with_border(IMAGE, 0)),
         (gdal(nodata=65535), with_border(IMAGE.astype(np.uint16), 65535)),
         (gdal(nodata=np.nan), with_border(KELVIN, np.nan)),
+        (gdal(nodata=np.nan, compress="lerc"), with_border(KELVIN, np.nan)),
         (gdal(nodata=-3.4e38), with_border(KELVIN, -3.4e38)),
         (gdal(valid=REAL), IMAGE),
         (gdal(), np.dstack([IMAGE, REAL * np.uint8(255)])),

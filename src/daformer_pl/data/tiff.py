@@ -35,6 +35,13 @@ class TiffImages:
         sizes = dict(zip(self.axes, first.shape, strict=True))
         if sizes["Y"] * sizes["X"] > MAX_PIXELS:
             raise too_large(file)
+        if first.dtype.kind == "c":
+            raise UserError(f"{file} holds complex numbers. Save their magnitude, or their two parts as bands.")
+        if self.axes.count("Q") > 1:
+            raise UserError(
+                f"{file} is an array of shape {first.shape}, which may be slices or bands along two axes. "
+                "Save it with the bands last, or with ImageJ's axes."
+            )
         outer = [axis for axis in self.axes if axis not in "YXS"]
         self.sliced_by = [axis for axis in outer if axis != "C"] or outer
         self.per_series = math.prod(
@@ -77,14 +84,21 @@ class TiffImages:
             samples = series.asarray()
         else:
             kept = [place for place, axis in enumerate(axes) if axis not in self.sliced_by]
-            shape, outer = series.shape, series.ndim - len(self.page.shape)
+            shape = series.shape
+            outer = next(place for place in range(len(shape)) if math.prod(shape[place:]) == self.page.size)
             numbers = np.arange(math.prod(shape[:outer])).reshape(shape[:outer])
             inner = [place for place in kept if place < outer]
             numbers = np.moveaxis(numbers, inner, range(outer - len(inner), outer)).reshape(self.per_series, -1)
-            samples = self.tiff.asarray(key=numbers[index % self.per_series].tolist(), series=series)
+            samples = np.stack([self._page(series, number) for number in numbers[index % self.per_series].tolist()])
             samples, axes = samples.reshape([shape[place] for place in kept]), "".join(axes[place] for place in kept)
         samples = samples.transpose(sorted(range(len(axes)), key=lambda place: axes[place] not in "YX"))
         return samples.reshape(*samples.shape[:2], *([self.bands] if self.bands > 1 else []))
+
+    def _page(self, series: Any, number: int) -> np.ndarray:
+        if not series.is_truncated:
+            return series[number].asarray()
+        self.tiff.filehandle.seek(series.dataoffset + number * self.page.nbytes)  # as ImageJ saves beyond 4 GB
+        return self.tiff.filehandle.read_array(self.tiff.byteorder + series.dtype.char, self.page.size)
 
     def _interpreted(self, pixels: np.ndarray, index: int) -> Raster:
         page, palette = self.page, None
@@ -105,7 +119,8 @@ class TiffImages:
             pixels = grey_palette(page.bitspersample)[pixels, 0]
 
         no_data = page.tags.valueof("GDAL_NODATA")  # to ask rasterio would double the time that a small tile takes
-        has_mask = self.count == 1 and any(series.keyframe.is_mask for series in self.tiff.series[1:])
+        has_mask = any(series.keyframe.is_mask for series in self.tiff.series[1:])
+        has_mask |= page.compression == tifffile.COMPRESSION.LERC  # which keeps NaN apart from the values
         return Raster(
             pixels,
             palette,
@@ -115,7 +130,7 @@ class TiffImages:
             lossy=page.compression in _JPEG,
             georeferenced=page.is_geotiff,
             no_data=None if no_data is None else float(no_data),
-            absent=upright(read_mask_band(self.stream), orientation) if has_mask else None,
+            absent=upright(read_mask_band(self.stream), orientation) if has_mask and self.count == 1 else None,
             orientation=orientation,
             pages=self.count,
             pages_are=self.declared,
