@@ -12,11 +12,12 @@ from daformer_pl.errors import UserError
 from daformer_pl.files import digest
 
 LEDGER = ".predictions"
+CHECKED = ".checked"  # lies beside the picture that `check` saves
 PREDICTION_FOLDERS = "masks", "overlays", "confidence"
 # By the name of a file that gives a folder of ours away: what we put beside it
 _BESIDE = {
     LEDGER: re.compile(rf"(?:{'|'.join(PREDICTION_FOLDERS)})/"),
-    ".written": re.compile(r"check\.jpg$"),
+    CHECKED: re.compile(r"check\.jpg$"),
     "run.json": re.compile(r"check\.jpg$|pictures/(?:train|val)_\d+\.jpg$|checkpoints/|wandb/|history\.jsonl$"),
     "metrics.json": re.compile(r"pictures/val_\d+\.jpg$"),
 }
