@@ -75,6 +75,7 @@ def test_our_output_inside_a_data_folder_is_not_data(run, trained, folders):
             "predict", f"checkpoint={trained}", f"input={images}", f"output={output}", "confidence=true"
         )
     run("evaluate", f"checkpoint={trained}", f"output={images}/scores")
+    run("check", *tiny_overrides(folders), f"run_dir={images}/checked")
     shutil.copytree(trained, images / "run")
     save(images / "pictures/mine.jpg", scene(0)[0])
     for location in (images, shutil.make_archive("all", "zip", images)):

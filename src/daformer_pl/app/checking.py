@@ -6,6 +6,7 @@ import numpy as np
 
 from daformer_pl.app.settings import Settings
 from daformer_pl.batch import TRUSTED
+from daformer_pl.data.own_output import CHECKED
 from daformer_pl.data.streams import SourceStream, TargetStream
 from daformer_pl.data.survey import Survey
 from daformer_pl.errors import UserError
@@ -37,6 +38,7 @@ def check(config: dict[str, Any]) -> None:
     images = data.preprocessing
     print(f"Crops: {data.crop}×{data.crop}, {images.bands} bands. Value range: {images.range_text}.")
     save_picture(path, _contact_sheet(source, target, data.labels))
+    path.with_name(CHECKED).touch()
     print(f"No problems. The first training crops are in {path}.")
 
 
