@@ -40,6 +40,7 @@ def check(config: dict[str, Any]) -> None:
     images = data.preprocessing
     print(f"Crops: {data.crop}×{data.crop}, {images.bands} bands. Value range: {images.range_text}.")
     save_picture(path, _contact_sheet(source, target, data.labels))
+    path.with_name(CHECKED).touch()
     print(f"No problems. The first training crops are in {path}.")
 
 
