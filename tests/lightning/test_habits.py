@@ -72,7 +72,7 @@ def test_own_datasets_train_an_own_network(through):
     trainer.save_checkpoint("own.ckpt")
     loaded = DAFormerModule.load_from_checkpoint("own.ckpt", network=own_network())
     predicted = torch.cat(quiet_trainer().predict(loaded, DataLoader(target, 4)))
-    assert (predicted == torch.stack([mask for _, mask in Scenes(100)])).float().mean() > 0.97
+    assert (predicted == torch.stack([Scenes(100)[index][1] for index in range(6)])).float().mean() > 0.97
     with pytest.raises(UserError, match="network=…"):
         Predictor.load("own.ckpt")
 

@@ -21,7 +21,6 @@ from daformer_pl.data.description import ImageSet
 from daformer_pl.data.fingerprints import fingerprints_of
 from daformer_pl.data.inventory import Inventory, take_inventory
 from daformer_pl.data.storage import File
-from daformer_pl.data.value_range import ValueRange, common_range
 
 log = logging.getLogger(__name__)
 
@@ -117,9 +116,6 @@ class Survey:
             )
         elif absent := [name for name in labels.names if name not in present and name not in labels.unscored]:
             log.warning("These classes have no training pixels, so cannot be learnt: %s.", ", ".join(absent))
-
-    def value_range(self) -> ValueRange | None:
-        return common_range(self.source + self.target) or common_range(self.validation)
 
     def crop(self) -> int:
         """The typical short side of the smallest set, in multiples of 32, up to 512."""

@@ -13,7 +13,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.preprocessing import Pages
-from daformer_pl.data.geo import read_emptiness
+from daformer_pl.data.geo import read_mask_band
 from daformer_pl.data.raster import MAX_BANDS, MAX_PIXELS, Raster, grey_palette, too_large, upright
 from daformer_pl.data.storage import File
 

@@ -69,12 +69,6 @@ def _overlap(spans: np.ndarray, value_range: ValueRange) -> np.ndarray:
     return (both[..., 1].min(0) - both[..., 0].max(0)).clip(0) / np.ptp(_hull(list(both)), axis=1)
 
 
-def common_range(inventories: Sequence[Inventory]) -> ValueRange | None:
-    """One range for all these sets. None if all files have 8 bits."""
-    spans = [_spans(part) for inventory in inventories for part in by_type(inventory).values()]
-    return _joint_range(spans) if spans else None
-
-
 def find_domains(training: Sequence[Inventory], validation: Sequence[Inventory]) -> list[Domain]:
     """Sets share a range as long as each of their bands stays usable in it. The first set's domain comes first."""
     groups: list[list[tuple[Inventory, np.ndarray]]] = []

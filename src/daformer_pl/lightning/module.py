@@ -195,7 +195,9 @@ class DAFormerModule(TrainingModule):
         names = [name for name in self.set_names or found if name in found]
         self.confusions = {name: torch.stack([each[name] for each in ranks if name in each]).sum(0) for name in names}
         self.scores = {name: scores(matrix.numpy(), self.labels) for name, matrix in self.confusions.items()}
-        self.log("val/miou", self.scores[names[0]]["miou"] or 0.0, logger=False)
+        # `Monitor` logs it at the run's step, but `trainer.validate` returns only what is meant for the loggers.
+        is_returned = self.trainer.state.fn == "validate" and not self.steps_before
+        self.log("val/miou", self.scores[names[0]]["miou"] or 0.0, logger=None if is_returned else False)
 
     def predict_step(self, batch: own_data.ImagesToPredict, batch_index: int = 0, dataloader_idx: int = 0) -> Tensor:
         """B×H×W class ids, and 255 where an image has no data."""

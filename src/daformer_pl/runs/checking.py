@@ -8,6 +8,7 @@ from daformer_pl.core.batch import TRUSTED
 from daformer_pl.core.drawing import colourise, displayable, overlay, save_picture, sheet
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.labels import LabelSet
+from daformer_pl.data.own_output import CHECKED
 from daformer_pl.data.streams import SourceStream, TargetStream
 from daformer_pl.data.survey import Survey
 from daformer_pl.lightning.module import DAFormerModule

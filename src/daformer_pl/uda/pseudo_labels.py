@@ -64,7 +64,7 @@ class PseudoLabeller(nn.Module):
         confidence, labels = (torch.cat(parts, dim=1) for parts in zip(*best, strict=True))
 
         real = target.regions != PADDING
-        share = ((confidence >= self.options.threshold) & real).sum() / real.sum()
+        share = ((confidence >= self.options.threshold) & real).sum() / real.sum().clamp(min=1)
         share = mean_over_ranks(share) if self.pool_ranks else share
         trusted = target.regions == TRUSTED
         top, bottom = self.options.ignored_rows
