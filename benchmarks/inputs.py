@@ -1,13 +1,11 @@
 """Generated inputs at the sizes that users have."""
 
-import io
 from pathlib import Path
 
 import cv2
 import numpy as np
 import tifffile
 import torch
-from PIL import Image
 
 from daformer_pl import Architecture, build_segmentor
 from daformer_pl.core.drawing import save_picture
@@ -40,14 +38,11 @@ def streets(root: Path, count: int = 2) -> Path:
 
 def folders(root: Path, count: int, side: int) -> Path:
     """`count` images and as many masks, a thousand to a folder."""
-    for kind, array in zip(("images", "masks"), scene(0, side, side), strict=True):
-        content = io.BytesIO()
-        Image.fromarray(array).save(content, "PNG")
-        for index in range(count):
+    for index in range(count):
+        for kind, array in zip(("images", "masks"), scene(index, side, side), strict=True):
             folder = root / kind / str(index // 1000)
-            if index % 1000 == 0:
-                folder.mkdir(parents=True)
-            (folder / f"{index}.png").write_bytes(content.getvalue())
+            folder.mkdir(parents=True, exist_ok=True)
+            cv2.imwrite(str(folder / f"{index}.png"), array)
     return root
 
 

@@ -84,11 +84,22 @@ class Benchmarks:
         rows = [row for row in RunFolder(Path("run")).history() if "train/seconds_per_step" in row]
         seconds = median(row["train/seconds_per_step"] for row in rows[len(rows) // 2 :])
         on_gpu = f", {rows[-1]['train/peak_gpu_gb']:.2f} GB on the GPU" if "train/peak_gpu_gb" in rows[-1] else ""
-        print(f"{title}: {seconds:.3f} s a step{on_gpu}; the whole command {usage}", flush=True)
+        waiting = median(row["train/loading_share"] for row in rows[len(rows) // 2 :])
+        print(
+            f"{title}: {seconds:.3f} s a step ({waiting:.0%} between steps){on_gpu}; the whole command {usage}",
+            flush=True,
+        )
         shutil.rmtree("run")
 
     def step(self) -> None:
         self._train("gta2cs")
+
+    def folders(self) -> None:
+        root = inputs.folders(Path("own"), 4, 1000)
+        data = [
+            f"data.{key}={root}/{key.partition('.')[2]}" for key in ("source.images", "source.masks", "target.images")
+        ]
+        self._train("folders", "experiment=folders", "data.classes=cityscapes", "data.things=[]", *data)
 
     def fp32(self) -> None:
         self._train("gta2cs in fp32", "trainer.precision=32", steps=4)
@@ -97,7 +108,7 @@ class Benchmarks:
         self._train("gta2cs with activation checkpointing", "trainer.activation_checkpointing=true", steps=4)
 
     def compiled(self) -> None:
-        for mode in ("true", "cuda_graphs") if GPU else ("true",):
+        for mode in ("true", "false") if GPU else ("true",):
             self._train(f"gta2cs with compile={mode}", f"trainer.compile={mode}")
 
     def hrda(self) -> None:

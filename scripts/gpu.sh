@@ -3,4 +3,4 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scripts/test.sh -k "cuda or gpu" -m ""
-exec .venv/bin/python benchmarks/run.py step checkpointing hrda predict compiled "$@"
+exec .venv/bin/python benchmarks/run.py step folders checkpointing hrda predict compiled "$@"

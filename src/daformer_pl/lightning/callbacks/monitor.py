@@ -20,7 +20,11 @@ class Monitor(pl.Callback):
     def _restart(self) -> None:
         self.sums: dict[str, Tensor] = {}
         self.steps = self.crops = 0
-        self.started = time.perf_counter()
+        self.started = self.step_ended = time.perf_counter()
+        self.loading = 0.0
+
+    def on_train_batch_start(self, *_: object) -> None:
+        self.loading += time.perf_counter() - self.step_ended
 
     def on_train_batch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: object) -> None:
         module = ours(pl_module)
@@ -29,7 +33,7 @@ class Monitor(pl.Callback):
             values["train/q"] = pseudo.confident_share
         for name, value in values.items():
             self.sums[name] = self.sums.get(name, 0) + value
-        self.steps += 1
+        self.steps, self.step_ended = self.steps + 1, time.perf_counter()
         self.crops += trainer.world_size * module.latest.crops
         if self.steps == 1 and not trainer.progress_bar_metrics:
             self._show({name: float(value) for name, value in values.items()}, trainer)
@@ -41,6 +45,7 @@ class Monitor(pl.Callback):
         seconds = time.perf_counter() - self.started
         self._show(means, trainer)
         speed = {"train/seconds_per_step": seconds / self.steps, "train/crops_per_second": self.crops / seconds}
+        speed["train/loading_share"] = self.loading / seconds  # the time between steps, saving included
         if module.device.type == "cuda":
             speed["train/peak_gpu_gb"] = torch.cuda.memory_reserved(module.device) / 1e9
         module.log_values({**means, **speed, "train/rate": module.schedule.rate_at(trainer.global_step - 1)})
@@ -58,7 +63,8 @@ class Monitor(pl.Callback):
         if trainer.sanity_checking:
             return
         if hasattr(self, "started"):
-            self.started += time.perf_counter() - self.paused
+            pause = time.perf_counter() - self.paused
+            self.started, self.step_ended = self.started + pause, self.step_ended + pause
         for index, (name, scores) in enumerate(module.scores.items()):
             prefix = f"val {name}" if index else "val"
             classes = {f"{prefix}/iou/{label}": iou for label, iou in scores["iou"].items()}
