@@ -52,7 +52,7 @@ def test_pooling_by_matrices_equals_adaptive_pooling(height, width, bins):
 def test_attention_in_blocks_equals_the_fused_one(heads, queries, keys, sharpness):
     """The sharp scores overflow unless their maximum is taken off."""
     tensors = [torch.randn(2, heads, n, 8, dtype=torch.float64, requires_grad=True) for n in (queries, keys, keys)]
-    with mock.patch.object(attention, "SCORES_PER_THREAD", 60_000 // torch.get_num_threads()):
+    with mock.patch.object(attention, "SCORES_PER_THREAD", 60_000):
         ours, fused = (
             [
                 out := attend(tensors[0] * sharpness, tensors[1] + 3, tensors[2]),

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-SCORES_PER_THREAD = 1 << 21  # at a time, so that they stay in the cache
+SCORES_PER_THREAD = 1 << 19  # at a time, so that they stay in the cache
 LARGEST_TOTAL = 2.0**64  # of a row's odds; gradients that are divided by it must not underflow
 KEPT_KEYS = 384  # with more, the odds are recomputed for the backward pass, so that memory stays linear
 
@@ -29,10 +29,11 @@ def attend_in_blocks(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
 
 
 def _blocks(query: Tensor, key: Tensor) -> Iterator[Block]:
-    """Whole heads where they are small, and else some of one head's queries."""
+    """A head for each thread: several where they are small, and else some of its queries."""
     heads, queries, keys = len(query), query.shape[1], key.shape[1]
-    rows = max(SCORES_PER_THREAD * torch.get_num_threads() // keys, 256)
-    together, rows = max(rows // queries, 1), math.ceil(queries / math.ceil(queries / rows))
+    rows = max(SCORES_PER_THREAD // keys, 128)
+    together = torch.get_num_threads() * max(rows // queries, 1)
+    rows = math.ceil(queries / math.ceil(queries / rows))
     for head in range(0, heads, together):
         for row in range(0, queries, rows):
             yield slice(head, head + together), slice(row, row + rows)
