@@ -1,13 +1,14 @@
 """The logic of CUDA graphs, run on a CPU by `tape.py`."""
 
+import random
 import sys
 
 import pytest
 import torch
-from helpers import ROOT, Hooks, finish, quiet_trainer, start, tiny_data, tiny_module
+from helpers import LABELS, ROOT, Hooks, finish, quiet_trainer, start, tiny_data, tiny_module
 from tape import Tape, Taped
 
-from daformer_pl import Method
+from daformer_pl import DAFormerModule, Method, Schedule, Supervised
 
 EVERYTHING = Method(
     self_training={"flip": True, "threshold": 0, "policy": "aligned"},
@@ -72,8 +73,38 @@ def test_a_validation_gets_the_recordings_memory_if_it_is_short(folders):
     assert len(short.tapes) == 2 * len(roomy.tapes)
 
 
+class Perturbing(Supervised):
+    """Asks for the gradient of the images alone, as adversarial training does."""
+
+    def prepare(self, inputs):
+        images = inputs.source.images.clone().requires_grad_()
+        (gradient,) = torch.autograd.grad(self.setup.network(images).square().mean(), images)
+        return inputs._replace(source=inputs.source._replace(images=images.detach() + gradient))
+
+
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
+def test_an_own_network_with_tied_weights_replays_for_a_method_that_takes_gradients(folders, precision, caplog):
+    def moments(callbacks):
+        torch.manual_seed(0)
+        first, second = torch.nn.Linear(48, 48), torch.nn.Linear(48, 48)
+        second.weight = first.weight
+        network = torch.nn.Sequential(torch.nn.Conv2d(3, 3, 1), first, second)
+        module = DAFormerModule(network, LABELS, method=Perturbing, schedule=Schedule(steps=2))
+        trainer = quiet_trainer(callbacks=callbacks, precision=precision, limit_val_batches=0)
+        trainer.fit(module, tiny_data(folders, crop=48))
+        return torch.cat([each["exp_avg"].flatten() for each in trainer.optimizers[0].state.values()])
+
+    replayed, eager = moments([taped := Taped()]), moments([])
+    assert (replayed - eager).norm() < 0.02 * eager.norm()
+    assert "without CUDA graphs" not in caplog.text and all(tape.calls for tape in taped.tapes)
+
+
 def read_back(network):
     network.encoder.model.register_forward_pre_hook(lambda _, inputs: inputs[0] + 0 * inputs[0].sum().item())
+
+
+def draw_on_the_host(network):
+    network.encoder.model.register_forward_pre_hook(lambda _, inputs: inputs[0] + 0 * random.random())
 
 
 def out_of_memory(work, after=None):
@@ -85,6 +116,7 @@ def out_of_memory(work, after=None):
     ("trouble", "reason"),
     [
         ("waits", "synchronizing"),
+        ("draws", "random numbers on the host"),
         ("stale", "differ from the eager ones"),
         ("no backward", "replayed gradients"),
         ("out of memory", "more memory than"),
@@ -92,7 +124,7 @@ def out_of_memory(work, after=None):
     ],
 )
 def test_on_trouble_the_run_says_why_and_trains_eagerly(folders, caplog, monkeypatch, trouble, reason):
-    failures, change = [], read_back if trouble == "waits" else None
+    failures, change = [], {"waits": read_back, "draws": draw_on_the_host}.get(trouble)
     taped = Taped(free=10**8 if trouble == "tight" else 1 << 40, on_failure=lambda: failures.append(1))
     if trouble == "stale":
         monkeypatch.setattr(Tape, "replay", lambda tape: None)

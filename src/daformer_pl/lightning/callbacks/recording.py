@@ -4,10 +4,13 @@
 loader pins memory meanwhile.
 """
 
+import pickle
+import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
@@ -69,7 +72,7 @@ class Recording:
                 expected = self._outcome(*self._rehearse())
             with self._leaving_no_trace():
                 self._rehearse()  # cuDNN and torch.compile choose their kernels
-                with recorder.forbidding_waits():
+                with recorder.forbidding_waits(), self._forbidding_host_draws():
                     self._rehearse()
                 self._record(recorder)
             with self._leaving_no_trace():
@@ -135,6 +138,19 @@ class Recording:
         return [by_leaf.get(each) for each in self.inputs], [_laid_out_like(p, by_leaf[p]) for p in parameters]
 
     @contextmanager
+    def _forbidding_host_draws(self) -> Iterator[None]:
+        """A replay would repeat the recording's for ever, and might pass the comparison by chance."""
+
+        def states() -> bytes:
+            torchs = None if self.device.type == "cpu" else torch.get_rng_state().numpy()
+            return pickle.dumps((random.getstate(), np.random.get_state(), torchs))
+
+        before = states()
+        yield
+        if states() != before:
+            raise Mismatch(f"{type(self.module).__name__} draws random numbers on the host")
+
+    @contextmanager
     def _leaving_no_trace(self) -> Iterator[None]:
         saved = [(buffer, buffer.clone()) for buffer in self.module.buffers()]
         try:
@@ -160,6 +176,8 @@ class _Replay(torch.autograd.Function):
         recording = ctx.recording
         for_inputs, for_parameters = recording.replay_backward(gradients)
         recording.awaits_backward = False
+        if not torch.autograd._is_checkpoint_valid():  # in `autograd.grad`, which leaves `.grad` alone
+            return None, *(None if each is None else each.clone() for each in (*for_inputs, *for_parameters))
         sums = [each.grad for each in recording.parameters]
         # DDP's stream waits only for gradients that autograd delivers.
         in_ddp = torch.distributed.is_available() and torch.distributed.is_initialized()
@@ -174,14 +192,19 @@ def _any_gradient(tensors: Iterable[Tensor]) -> bool:
 
 
 def _probes(outputs: Sequence[Tensor]) -> list[Tensor]:
-    """Output gradients that are the same each time, and small enough for fp16."""
-    return [(torch.arange(t.numel(), device=t.device) % 7 - 2).view(t.shape).to(t.dtype) / 1024 for t in outputs]
+    """Output gradients that are the same each time, and small enough for fp16.
+
+    They are laid out as the recorded ones, since a kernel that no rehearsal chose cannot be tuned during a capture.
+    """
+    patterns = ((torch.arange(each.numel(), device=each.device) % 7 - 2) / 1024 for each in outputs)
+    return [torch.empty_like(t).copy_(pattern.view(t.shape)) for t, pattern in zip(outputs, patterns, strict=True)]
 
 
 def _cast_together(module: nn.Module, tensors: dict[str, Tensor], dtype: torch.dtype) -> dict[str, Tensor]:
     """The linear layers' parameters as `dtype`, in a few kernels where autocast would take one for each."""
     linear = [(name, each) for name, each in module.named_modules() if isinstance(each, nn.Linear)]
     names = [name for prefix, each in linear for name, _ in each.named_parameters(prefix)]
+    names = [name for name in names if name in tensors]  # a shared parameter has only its first name
     names = [name for name in names if tensors[name].dtype != dtype and tensors[name].numel() % 8 == 0]  # aligned
     if not names:
         return {}

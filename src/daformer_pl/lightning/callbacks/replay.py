@@ -10,7 +10,7 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
-from daformer_pl.core.errors import first_line
+from daformer_pl.core.errors import UserError, first_line
 from daformer_pl.lightning.callbacks.recording import Recorder, Recording
 from daformer_pl.models.encoders import Encoder
 from daformer_pl.models.segmentor import Segmentor
@@ -31,7 +31,7 @@ class Replaying(pl.Callback):
         self.on_failure = on_failure
         self.modules: list[nn.Module] = []
         self.recordings: dict[Hashable, list[Recording]] = defaultdict(list)
-        self.held_bytes = 0
+        self.held_bytes = self.adam_bytes = 0
 
     def recorder_for(self, device: torch.device) -> Recorder | None:
         """None where the device cannot replay."""
@@ -43,11 +43,11 @@ class Replaying(pl.Callback):
         self.recorder = recorder
         modules: list[nn.Module] = [each for each in pl_module.modules() if isinstance(each, Encoder)]
         modules += [each.decoder for each in pl_module.modules() if isinstance(each, Segmentor)]
-        self.modules = [each for each in modules if not any(isinstance(m, nn.SyncBatchNorm) for m in each.modules())]
-        adam_bytes = 2 * sum(each.nbytes for each in pl_module.parameters() if each.requires_grad)
-        self.needed_bytes = SPARE_BYTES + adam_bytes
+        self.modules = [each for each in modules if _is_worth_recording(each)]
+        self.adam_bytes = 2 * sum(each.nbytes for each in pl_module.parameters() if each.requires_grad)
 
-    def on_train_batch_start(self, *_: object) -> None:
+    def on_train_batch_start(self, trainer: pl.Trainer, *_: object) -> None:
+        self.needed_bytes = SPARE_BYTES + (0 if trainer.global_step else self.adam_bytes)  # the first step makes them
         for alike in self.recordings.values():
             for recording in alike:
                 recording.awaits_backward = False  # also one whose result no loss used
@@ -83,7 +83,7 @@ class Replaying(pl.Callback):
 
     def _forward(self, module: nn.Module, argument: Tensor | list[Tensor]) -> list[Tensor]:
         inputs = [argument] if isinstance(argument, Tensor) else argument
-        mode = module, module.training, torch.is_grad_enabled()
+        mode = module, module.training, torch.is_grad_enabled(), torch.is_autocast_enabled(inputs[0].device.type)
         alike = self.recordings[*mode, *((each.shape, each.dtype, each.requires_grad) for each in inputs)]
         # HRDA runs a network twice before the backward pass, so one kind of input can need several.
         if all(each.awaits_backward for each in alike) and (trouble := self._record(module, inputs, alike)):
@@ -103,7 +103,9 @@ class Replaying(pl.Callback):
             alike.append(Recording(module, inputs, self.recorder))
         except torch.OutOfMemoryError:
             return "they need more memory than the GPU has"
-        except RuntimeError as error:
+        except UserError:
+            raise
+        except Exception as error:  # a fault of the network's own comes again in the eager pass
             return first_line(error)
         free, held = self.recorder.memory()
         if free < self.needed_bytes:
@@ -111,3 +113,8 @@ class Replaying(pl.Callback):
         self.held_bytes += held - held_before
         self._attach()
         return None
+
+
+def _is_worth_recording(module: nn.Module) -> bool:
+    """Not the `nn.Identity` behind a user's own network, whose graph would be empty, nor what talks to other ranks."""
+    return bool([*module.parameters()]) and not any(isinstance(each, nn.SyncBatchNorm) for each in module.modules())
