@@ -2,10 +2,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import ROOT, finish, load_json, start, tiny_overrides
 
-from daformer_pl import Supervised, UserError, register_method
+from daformer_pl import Architecture, Encoder, Supervised, UserError, build_segmentor, register_method
 from daformer_pl.core.run_folder import RunFolder
+from daformer_pl.models.decoders import DECODERS
+from daformer_pl.models.encoders import ENCODERS
 
 EXAMPLE = ROOT / "examples/plugin.py"
 
@@ -57,6 +60,26 @@ def test_a_faulty_plugin_is_named(run, name, code, message):
         Path(name).write_text(code)
     text = run("train", "experiment=demo", f"plugins=[{name}]", fails=True)
     assert name in text and message in text
+
+
+class OneLevel(Encoder):
+    channels, strides = (3,), (1,)
+
+    def forward(self, images):
+        return [images]
+
+
+def test_a_plugins_encoder_may_have_one_level_but_parts_must_keep_their_contract(monkeypatch):
+    def logits(encoder, decoder="daformer"):
+        return build_segmentor(Architecture(encoder=encoder, decoder=decoder, width=8), None)(torch.rand(2, 3, 8, 8))
+
+    monkeypatch.setattr(ENCODERS, "_parts", {"one": lambda *_: OneLevel(), "silent": lambda *_: Encoder()})
+    monkeypatch.setitem(DECODERS._parts, "deaf", torch.nn.Identity)
+    assert logits("one").shape == (2, 19, 8, 8)
+    with pytest.raises(UserError, match="set `channels`"):
+        logits("silent")
+    with pytest.raises(UserError, match="one logit for each"):
+        logits("one", "deaf")
 
 
 def test_a_plugin_may_have_the_name_of_a_library(run):

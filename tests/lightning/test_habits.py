@@ -6,10 +6,22 @@ import numpy as np
 import pytest
 import torch
 from helpers import LABELS, assert_same_bits, quiet_trainer, scene, tiny_data, tiny_module
+from pytorch_lightning.trainer.connectors.data_connector import warning_cache
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-from daformer_pl import DAFormerModule, DatasetsDataModule, LabelSet, Method, Predictor, Schedule, UserError
+from daformer_pl import (
+    DAFormerModule,
+    DatasetsDataModule,
+    LabelSet,
+    Method,
+    Predictor,
+    Schedule,
+    Stage,
+    Supervised,
+    Supervision,
+    UserError,
+)
 
 PLAIN_LABELS = LabelSet(names=LABELS.names)
 
@@ -102,6 +114,58 @@ def test_own_datasets_with_random_transforms_resume_to_the_same_bits():
 def test_samples_that_would_be_misread_are_refused(form, message):
     with pytest.raises(UserError, match=message):
         quiet_trainer().fit(own_module(), DatasetsDataModule(PLAIN_LABELS, Scenes(0, form), Scenes(100)))
+
+
+def test_a_module_without_preprocessing_saves_that_of_its_data(folders):
+    data, trainer = tiny_data(folders), quiet_trainer()
+    trainer.fit(own_module(1), data)
+    trainer.save_checkpoint("own.ckpt")
+    assert DAFormerModule.load_from_checkpoint("own.ckpt", network=own_network()).preprocessing == data.preprocessing
+    assert data.preprocessing.tile
+
+
+def test_lightning_has_no_remark_on_the_modules_hooks(recwarn):
+    warning_cache.clear()
+    quiet_trainer().fit(own_module(1), DatasetsDataModule(PLAIN_LABELS, Scenes(0), Scenes(9)))
+    assert not [each for each in recwarn if "overridden" in str(each.message)]
+
+
+def test_data_that_does_not_suit_the_module_is_refused():
+    with pytest.raises(UserError, match="same LabelSet"):
+        quiet_trainer().fit(own_module(), DatasetsDataModule(LabelSet(names=LABELS.names[::-1]), Scenes(0), Scenes(9)))
+    with pytest.raises(UserError, match="have 1 band"):
+        quiet_trainer().predict(own_module(), DataLoader(Scenes(0, lambda image, _: image[:1])))
+    with pytest.raises(UserError, match='"source": …'):
+        quiet_trainer().fit(own_module(), [DataLoader(Scenes(0)), DataLoader(Scenes(9))])
+
+
+def losses_of(terms):
+    class Mine(Supervised):
+        def passes(self):
+            return [] if terms is None else [super().passes()[0]._replace(terms=terms)]
+
+    quiet_trainer().fit(module := own_module(1, method=Mine), DataLoader(Scenes(0), 2))
+    return module.latest.losses
+
+
+def test_terms_of_one_name_add_up():
+    assert losses_of([Supervision("a"), Supervision("a", 0.0)]) == losses_of([Supervision("a")])
+
+
+@pytest.mark.parametrize("terms", [None, [], [lambda *_: torch.ones(())], [lambda *_: {"a": torch.ones(2)}]])
+def test_a_method_that_gives_no_scalars_is_told_so(terms):
+    with pytest.raises(UserError, match="must return"):
+        losses_of(terms)
+
+
+def test_a_trainer_says_that_it_runs_no_stages(caplog):
+    class Staged(Supervised):
+        @classmethod
+        def stages(cls, settings, schedule):
+            return [Stage(name, cls.configured(), schedule) for name in "ab"]
+
+    quiet_trainer().fit(own_module(1, method=Staged), DataLoader(Scenes(0), 2))
+    assert "several stages" in caplog.text
 
 
 def test_the_feature_distance_needs_a_network_that_shows_its_encoder():

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from statistics import fmean
-from typing import TypedDict
 
 import numpy as np
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 from torchmetrics.classification import MulticlassConfusionMatrix
 
 from daformer_pl.core.labels import IGNORE, LabelSet
+from daformer_pl.core.scores import Mean, Scores
 
 SCORED_AT_ONCE = 1 << 22  # pixels
 
@@ -25,16 +25,6 @@ class Confusion(MulticlassConfusionMatrix):
         for guess, truth in zip(*(mask.flatten().split(SCORED_AT_ONCE) for mask in (preds, target)), strict=True):
             cells = torch.where(truth == IGNORE, classes**2, truth.int() * classes + guess)
             self.confmat += torch.bincount(cells, minlength=classes**2 + 1)[:-1].view(classes, classes)
-
-
-class Mean(TypedDict):
-    miou: float | None
-    classes_averaged: int
-
-
-class Scores(Mean):
-    iou: dict[str, float | None]
-    extra_means: list[Mean]
 
 
 def scores(confusion: np.ndarray, labels: LabelSet) -> Scores:

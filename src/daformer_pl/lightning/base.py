@@ -8,8 +8,9 @@ from torch import Tensor
 
 from daformer_pl.core.batch import Needs
 from daformer_pl.core.labels import LabelSet
-from daformer_pl.core.metrics import Scores
 from daformer_pl.core.optim import Schedule
+from daformer_pl.core.preprocessing import Preprocessing
+from daformer_pl.core.scores import Scores
 from daformer_pl.lightning.guard import FiniteGuard
 from daformer_pl.methods.base import ConfiguredMethod, MethodModule
 from daformer_pl.models.segmentor import Segmentor
@@ -30,6 +31,8 @@ class TrainingModule(pl.LightningModule):
     network: Segmentor
     method: MethodModule
     labels: LabelSet
+    preprocessing: Preprocessing
+    adopts_preprocessing: bool  # the data module's, since it was given none
     schedule: Schedule
     chosen: ConfiguredMethod
     guard: FiniteGuard

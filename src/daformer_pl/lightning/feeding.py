@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pytorch_lightning as pl
@@ -10,6 +10,8 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 from daformer_pl.core.batch import Needs, TrainingBatch, ValidationImages
 from daformer_pl.core.errors import UserError
+from daformer_pl.core.labels import LabelSet
+from daformer_pl.core.preprocessing import Preprocessing
 from daformer_pl.lightning.loading import Shard, StepsFromNow, loader
 
 EXAMPLES = 4
@@ -18,11 +20,18 @@ MakeBatch = Callable[[list[int]], TrainingBatch]  # from the indices of its samp
 
 
 class FeedingDataModule(pl.LightningDataModule, ABC):
-    """`needs` is handed to it when a Trainer starts, and `source_shares` and `validation_names` from it."""
+    """`needs` is handed to it when a Trainer starts, and its properties from it."""
+
+    labels: LabelSet
 
     def __init__(self, batch_size: int, workers: int | None) -> None:
         super().__init__()
         self.batch_size, self.workers, self.needs = batch_size, workers, Needs()
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing | None:
+        """None if it reads no files."""
+        return None
 
     @property
     @abstractmethod

@@ -1,5 +1,6 @@
 """The LightningModule: a network, the method that trains it, and the training step."""
 
+import logging
 from collections import defaultdict
 from pathlib import Path
 from typing import Any, Self
@@ -33,14 +34,17 @@ from daformer_pl.models.own import OwnNetwork
 from daformer_pl.models.segmentor import Segmentor
 from daformer_pl.models.tiling import segment
 from daformer_pl.models.weights import load_strictly
-from daformer_pl.uda.terms import Losses
+from daformer_pl.uda.terms import Losses, summed_by_name
 from daformer_pl.uda.views import Inputs
+
+log = logging.getLogger(__name__)
 
 
 class DAFormerModule(TrainingModule):
     """Trains `network` by `method`, and stops the Trainer at the end of `schedule`.
 
     network: from `build_segmentor`, or any module from B×C×H×W images in [0, 1] to logits.
+    preprocessing: how the saved model is to read images. By default as a `DomainDataModule` that feeds it does.
     method: a name, a `Method`, a subclass of `MethodModule`, or the result of its `configured`. By default, DAFormer.
     reference: the encoder that features are held near; by default a copy of the student's as it is now.
     pool_ranks: q and the number of FD cells are taken over the batches of all ranks.
@@ -65,6 +69,7 @@ class DAFormerModule(TrainingModule):
             network = OwnNetwork(network, len(labels), (preprocessing or Preprocessing()).bands)
         self.network, built = network, network.architecture
         self.preprocessing = preprocessing or Preprocessing(bands=built.bands)
+        self.adopts_preprocessing = preprocessing is None
         if (built.classes, built.bands) != (len(labels), self.preprocessing.bands):
             raise UserError(
                 f"The network has {built.classes} classes and {built.bands} bands, "
@@ -95,12 +100,15 @@ class DAFormerModule(TrainingModule):
 
         losses: Losses = defaultdict(lambda: torch.zeros((), device=self.device))
         views, passes = {}, self.method.passes()
+        if not passes:
+            raise UserError(f"{type(self.method).__name__}.passes() must return at least one StudentPass.")
         for batch in batches:
             inputs = self.method.prepare(self._inputs(batch))
             for each in passes:
                 views[each.name] = view = each.view(inputs)
                 prediction = self.network.training_pass(view.images)
-                values = {name: v / len(batches) for term in each.terms for name, v in term(prediction, view).items()}
+                values = summed_by_name([term(prediction, view) for term in each.terms], each.name)
+                values = {name: value / len(batches) for name, value in values.items()}
                 is_last = batch is batches[-1] and each is passes[-1]
                 self._backward(self, torch.stack([*values.values()]).sum(), (each.name, *values), is_last)
                 del prediction
@@ -116,10 +124,18 @@ class DAFormerModule(TrainingModule):
 
     def _inputs(self, batch: TrainingBatch) -> Inputs:
         def on_device(crops: Crops) -> Crops:
+            self._require_bands(crops.images)
             images = torch.where(crops.regions[:, None] == PADDING, self.network.mean, to_unit_range(crops.images))
             return crops._replace(images=images, labels=crops.labels.long())
 
         return Inputs(on_device(batch.source), self.network.mean, batch.target and on_device(batch.target))
+
+    def _require_bands(self, images: Tensor) -> None:
+        if images.shape[-1] != (bands := self.network.architecture.bands):
+            raise UserError(
+                f"The images have {images.shape[-1]} band(s), but the network takes {bands}. Set `bands` in its "
+                "Architecture or, for a network of your own, in the module's Preprocessing."
+            )
 
     def on_before_batch_transfer(self, batch: object, dataloader_idx: int) -> object:
         if isinstance(batch, UserError):  # a loader worker's
@@ -151,6 +167,9 @@ class DAFormerModule(TrainingModule):
         return [Handover(), Monitor(), LoaderTeardown(), PseudoLabelHealth()]
 
     def on_train_start(self) -> None:
+        kind, is_stage_of_a_run = self.chosen.kind, self.method.setup.folder is not None
+        if not is_stage_of_a_run and len(kind.stages(self.chosen.settings, self.schedule)) > 1:
+            log.warning("%s has several stages, which only the train command goes through.", kind.__name__)
         self.train()
         # Gradients keep their place: that spares the heap, and replayed passes add into them.
         for parameter in self.parameters():
@@ -175,6 +194,7 @@ class DAFormerModule(TrainingModule):
         self._counts: dict[str, Confusion] = {}
 
     def _segment(self, images: Tensor, size: tuple[int, int]) -> Tensor:
+        self._require_bands(images)
         how = self.preprocessing
         return segment(self.network, images, size, how.tile, how.overlap, grid=self.network.grid).classes
 

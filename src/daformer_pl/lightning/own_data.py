@@ -92,6 +92,8 @@ def training_batches(batch: object, needs: Needs, labels: LabelSet) -> object:
         return batch
     if needs.batches > 1:
         raise UserError("Schedule.accumulate needs a data module. Give your Datasets to DatasetsDataModule.")
+    if isinstance(batch, Sequence) and not isinstance(batch[0], Tensor):
+        raise UserError('Give the Trainer one DataLoader, or {"source": …, "target": …}, whose images are tensors.')
     streams = batch if isinstance(batch, Mapping) and "source" in batch else {"source": batch}
     return [training_batch(streams["source"], streams.get("target"), needs, labels)]
 

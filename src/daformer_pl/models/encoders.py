@@ -12,6 +12,7 @@ from timm.models.pvt_v2 import PyramidVisionTransformerV2
 from torch import Tensor, nn
 
 from daformer_pl.core.errors import UserError, first_line
+from daformer_pl.core.options import Config
 from daformer_pl.core.registry import PLUGIN_HINT, Registry
 from daformer_pl.core.tensors import resize
 from daformer_pl.models.lean import make_lean
@@ -41,10 +42,10 @@ class Encoder(nn.Module):
 
     channels: Sequence[int]
     strides: Sequence[int]
-    model: Any  # timm's, if there is one
+    model: Any  # timm's, if there is one; their attributes differ
 
     @property
-    def pretrained_config(self) -> dict[str, Any]:
+    def pretrained_config(self) -> Config:
         return getattr(getattr(self, "model", None), "pretrained_cfg", {})
 
     def blocks_above(self, parameter_name: str) -> int:
@@ -55,9 +56,8 @@ class Encoder(nn.Module):
         """Stop training the first `blocks` of a plain ViT, and all before them."""
 
 
-ENCODERS = Registry[Callable[[int, bool], Encoder]](
-    "encoder"
-)  # from the bands, and whether to fetch pretrained weights
+# Each is made from the bands, and whether to fetch pretrained weights.
+ENCODERS = Registry[Callable[[int, bool], Encoder]]("encoder")
 register_encoder = ENCODERS.register
 
 
@@ -157,10 +157,13 @@ class PlainViT(Encoder):
 def create_encoder(name: str, bands: int, drop_path: float | None, patch: int | None, pretrained: bool) -> Encoder:
     """`pretrained` lets timm fetch its own weights; it has none for MiT."""
     if name in ENCODERS:
-        return ENCODERS[name](bands, pretrained)
+        encoder = ENCODERS[name](bands, pretrained)
+        if not (isinstance(encoder, Encoder) and hasattr(encoder, "channels") and hasattr(encoder, "strides")):
+            raise UserError(f"The encoder {name!r} must subclass `Encoder`, and set `channels` and `strides`.")
+        return encoder
     if name in MIT_DEPTHS:
         return MixTransformer(name, bands, 0.1 if drop_path is None else drop_path)
-    options: dict[str, Any] = {"drop_path_rate": drop_path}
+    options: dict[str, float | None] = {"drop_path_rate": drop_path}
     if name in DILATED_CNNS:
         name, options["output_stride"] = DILATED_CNNS[name], 8
     # This also keeps a checkpoint from naming a hub repository or a folder.

@@ -83,13 +83,19 @@ class Segmentor(Network):
     def feature_channels(self) -> int:
         return self.encoder.channels[-1]
 
+    def _passed(self, normalised: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        features, heads = encode_and_decode(self.encoder, self.decoder, normalised)
+        if heads[0].shape[1] != self.architecture.classes:
+            raise UserError(f"The decoder must give one logit for each of `layout.classes`, not {heads[0].shape[1]}.")
+        return features, heads
+
     def infer(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        features, heads = encode_and_decode(self.encoder, self.decoder, self.normalise(images))
+        features, heads = self._passed(self.normalise(images))
         return heads[0], features[-1]
 
     def training_pass(self, images: Tensor) -> Prediction:
         images = self.normalise(images)
-        features, heads = encode_and_decode(self.encoder, self.decoder, images)
+        features, heads = self._passed(images)
         return Prediction([Head(logits) for logits in heads], features[-1], images)
 
     def trainables(self, schedule: Schedule) -> Iterator[Trainable]:

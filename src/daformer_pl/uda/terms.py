@@ -11,6 +11,7 @@ from torch import Tensor
 
 from daformer_pl.core.batch import Prediction
 from daformer_pl.core.collectives import mean_over_ranks
+from daformer_pl.core.errors import UserError
 from daformer_pl.core.labels import IGNORE
 from daformer_pl.core.tensors import recomputed
 from daformer_pl.uda.mixing import LABEL_VALUES
@@ -28,6 +29,17 @@ class View(NamedTuple):
 
 Losses = dict[str, Tensor]
 Term = Callable[[Prediction, View], Losses]
+
+
+def summed_by_name(results: Sequence[Losses], pass_name: str) -> Losses:
+    """What the terms of one pass returned, which may be a plugin's."""
+    entries = [entry for each in results for entry in each.items()] if all(isinstance(r, dict) for r in results) else []
+    if not entries or not all(isinstance(value, Tensor) and value.ndim == 0 for _, value in entries):
+        raise UserError(f"The terms of the pass {pass_name!r} must return scalars by name, as in {{'mine': x.mean()}}.")
+    losses: Losses = {}
+    for name, value in entries:
+        losses[name] = losses[name] + value if name in losses else value
+    return losses
 
 
 def _sums(logits: Tensor, labels: Tensor, weights: Tensor | None, rows: slice, with_dice: bool) -> tuple[Tensor, ...]:

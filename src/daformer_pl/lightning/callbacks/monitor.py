@@ -41,7 +41,7 @@ class Monitor(pl.Callback):
             return
         module.guard.check()
         ranks = gather({name: float(total) / self.steps for name, total in self.sums.items()})
-        means = {name: fmean(rank[name] for rank in ranks) for name in self.sums}
+        means = {name: fmean(rank.get(name, 0.0) for rank in ranks) for name in self.sums}
         seconds = time.perf_counter() - self.started
         self._show(means, trainer)
         speed = {"train/seconds_per_step": seconds / self.steps, "train/crops_per_second": self.crops / seconds}

@@ -51,7 +51,7 @@ def create_decoder(
 ) -> Decoder:
     constructor, default_width = DECODERS.named(name), _WIDTHS.get(name, USUAL_WIDTH)
     layout = Layout(tuple(encoder.channels), tuple(encoder.strides), classes, width or default_width, dropout, bands)
-    if len(set(encoder.strides)) == 1 and name in _NEED_A_PYRAMID:
+    if len(encoder.strides) > 1 and len(set(encoder.strides)) == 1 and name in _NEED_A_PYRAMID:
         return WithPyramid(layout, constructor, uses_second=constructor is not DeepLabV3Plus)
     return constructor(layout)
 
