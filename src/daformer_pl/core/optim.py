@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 
 import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from torch.optim.optimizer import StateDict
 
 from daformer_pl.core.options import Options, Share, Weight
 
 WARMUP_START = 1e-6
+
+Group = dict[str, Any]  # of parameters, as torch has them
 
 
 class Schedule(Options):
@@ -64,7 +67,7 @@ class Together(torch.optim.Optimizer):
         self.parts = parts
         super().__init__(self._groups(), {})
 
-    def _groups(self) -> list[dict[str, Any]]:
+    def _groups(self) -> list[Group]:
         return [group for part in self.parts for group in part.param_groups]
 
     def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
@@ -73,16 +76,16 @@ class Together(torch.optim.Optimizer):
         for part in self.parts:
             part.step()
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> StateDict:
         return {"parts": [part.state_dict() for part in self.parts]}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: StateDict) -> None:
         for part, state in zip(self.parts, state_dict["parts"], strict=True):
             part.load_state_dict(state)
         self.param_groups = self._groups()
 
 
-def scheduled_groups(optimizer: torch.optim.Optimizer) -> list[dict[str, Any]]:
+def scheduled_groups(optimizer: torch.optim.Optimizer) -> list[Group]:
     """Those that the `Schedule` governs."""
     return [group for group in optimizer.param_groups if "rate_factor" in group]
 

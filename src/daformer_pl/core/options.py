@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
 
 from daformer_pl.core.errors import UserError
 
@@ -17,7 +18,7 @@ class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
     @classmethod
-    def parse(cls, values: Any, key: str = "") -> Self:
+    def parse(cls, values: object, key: str = "") -> Self:
         """Build from plain data; errors name the entry below the config key `key`."""
         try:
             return cls.model_validate(values)
@@ -25,7 +26,7 @@ class Options(BaseModel):
             raise UserError("\n".join(_describe(problem, key) for problem in error.errors())) from None
 
 
-def _describe(problem: Any, key: str) -> str:
+def _describe(problem: ErrorDetails, key: str) -> str:
     where = ".".join(str(part) for part in (key, *problem["loc"]) if part != "")
     if problem["type"] == "extra_forbidden":
         return f"{where}: there is no such setting. `--help` shows them all."

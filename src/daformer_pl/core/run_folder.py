@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, cast
 
 from omegaconf import OmegaConf
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, TypeAdapter
 
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.files import write_json
+from daformer_pl.core.options import Config
+from daformer_pl.core.scores import Metrics
 
 FORMAT_VERSION = 1
 # These may change between the starts of one run: they do not define what it computes.
@@ -23,6 +25,7 @@ _FREE_KEYS = re.compile(
 _PLACE_KEYS = re.compile(r"data\.\w+\.(images|masks)")
 
 Entry = tuple[str, str, str]  # an image's name, its fingerprint, and its mask's
+Logged = dict[str, float]  # the values of one step, and "step" itself
 
 
 # What the readers of a run's files rely on
@@ -52,22 +55,6 @@ class _Config(BaseModel):
     loss: dict[str, object]
     trainer: dict[str, object]
     logger: dict[str, object]
-
-
-class _Scores(BaseModel):
-    set: str
-    split: str
-    images: int
-    miou: float | None
-    classes_averaged: int
-    iou: dict[str, float | None]
-    extra_means: list[dict[str, float | None]]
-
-
-class _Metrics(_Scores):
-    step: int | None
-    network: str
-    other_sets: list[_Scores]
 
 
 class _Data(BaseModel):
@@ -137,23 +124,23 @@ class RunFolder:
             }.get(path, f"Restore it, or move the run away; its model still serves as init={self.checkpoint}.")
             raise UserError(f"{path} is {'empty or damaged' if path.exists() else 'missing'}. {remedy}") from error
 
-    def config(self) -> dict[str, Any]:
+    def config(self) -> Config:
         with self.reading(self.config_file):
-            config: Any = OmegaConf.to_container(OmegaConf.load(self.config_file))
+            config = cast(Config, OmegaConf.to_container(OmegaConf.load(self.config_file)))
             _Config.model_validate(config)
         return config
 
-    def _json(self, path: Path, shape: type[BaseModel]) -> dict[str, Any] | None:
+    def _json(self, path: Path, shape: type) -> Config | None:
         if not path.exists():
             return None
         with self.reading(path):
             content = json.loads(path.read_bytes())
             if (version := content.get("format_version", FORMAT_VERSION)) <= FORMAT_VERSION:
-                shape.model_validate(content)
+                TypeAdapter(shape).validate_python(content)
                 return content
         raise UserError(f"{self.path} has format {version}, from a newer daformer_pl. Upgrade.")
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> Config:
         """The format version, the status, and what each start of the run ran on. Empty for a new run."""
         return self._json(self.record_file, _Record) or {}
 
@@ -164,15 +151,15 @@ class RunFolder:
         with self.reading(self.data_file):
             return dict(_Data.model_validate(json.loads(self.data_file.read_bytes())))
 
-    def update_record(self, **entries: Any) -> None:
+    def update_record(self, **entries: object) -> None:
         write_json(self.record_file, {"format_version": FORMAT_VERSION, **self.record(), **entries})
 
-    def metrics(self) -> dict[str, Any] | None:
-        return self._json(self.metrics_file, _Metrics)
+    def metrics(self) -> Metrics | None:
+        return cast(Metrics | None, self._json(self.metrics_file, Metrics))
 
-    def history(self) -> list[dict[str, Any]]:
+    def history(self) -> list[Logged]:
         """One row of logged values per step, in order."""
-        rows: dict[int, dict[str, Any]] = {}
+        rows: dict[int, Logged] = {}
         for line in self.history_file.read_bytes().splitlines() if self.history_file.exists() else ():
             with suppress(ValueError, TypeError, KeyError, RecursionError):  # a kill can cut the last line short
                 row = json.loads(line)
@@ -180,7 +167,7 @@ class RunFolder:
         return [rows[step] for step in sorted(rows)]
 
 
-def flattened(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def flattened(config: Config, prefix: str = "") -> Config:
     """By dotted key. Tables of a user's values and colours stay whole."""
     flat = {}
     for key, value in config.items():

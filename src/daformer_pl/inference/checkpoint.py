@@ -61,7 +61,7 @@ class Card(Options):
     data: Config | None = None
     recipe: Recipe | None = None
 
-    def reading_settings(self) -> dict[str, Any]:
+    def reading_settings(self) -> Config:
         """Those of `data` that say how to read and scale further labelled images."""
         if self.data is None:
             return {}
@@ -92,7 +92,7 @@ def migrate(checkpoint: dict[str, Any]) -> None:
         checkpoint["state_dict"] = renamed(checkpoint["state_dict"], [(r"^(labeller|reference)\.", r"method.\1.")])
 
 
-def _parsed(card: dict[str, Any], path: Path) -> Card:
+def _parsed(card: Config, path: Path) -> Card:
     if card["format_version"] > FORMAT_VERSION:
         raise UserError(f"{path} has format {card['format_version']}, from a newer daformer_pl. Upgrade to read it.")
     return Card.parse(card, str(path))

@@ -1,6 +1,6 @@
 """One backward pass for each student pass, which DDP can follow."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 import pytorch_lightning as pl
 import torch
@@ -17,15 +17,14 @@ class Backward:
     def __call__(self, module: pl.LightningModule, loss: Tensor, kind: object, is_last: bool) -> None:
         """Passes of one `kind` are taken to reach the same parameters."""
         strategy = module.trainer.strategy
-        is_parallel = isinstance(strategy, ParallelStrategy)
-        if is_parallel and is_last:
+        hold: AbstractContextManager[None] = nullcontext()
+        if isinstance(strategy, ParallelStrategy) and not is_last:
+            hold = strategy.block_backward_sync()
+        elif isinstance(strategy, ParallelStrategy):
             if kind not in self.unreached:
                 reached = _leaves(loss)
                 self.unreached[kind] = [p for p in module.parameters() if p.requires_grad and p not in reached]
             loss = sum((parameter.sum() * 0 for parameter in self.unreached[kind]), loss)
-        hold = (
-            strategy.block_backward_sync() if isinstance(strategy, ParallelStrategy) and not is_last else nullcontext()
-        )
         if loss.requires_grad:
             with hold, torch.autocast(module.device.type, enabled=False):
                 module.manual_backward(loss)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
 
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities import rank_zero_only
@@ -31,5 +30,5 @@ class HistoryLogger(Logger):
         with self.folder.history_file.open("a") as file:
             file.write(json.dumps({"step": step, **metrics}) + "\n")
 
-    def log_hyperparams(self, *args: Any, **kwargs: Any) -> None:
+    def log_hyperparams(self, *args: object, **kwargs: object) -> None:
         """The run folder has the config already."""

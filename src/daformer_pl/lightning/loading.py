@@ -3,7 +3,6 @@
 import itertools
 import signal
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import pytorch_lightning as pl
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
@@ -14,7 +13,7 @@ from daformer_pl.core.signals import STOP_SIGNALS
 
 
 def loader(
-    make: Callable[[int], Any], sampler: DistributedSampler, trainer: pl.Trainer, workers: int | None
+    make: Callable[[int], object], sampler: DistributedSampler, trainer: pl.Trainer, workers: int | None
 ) -> DataLoader:
     device = trainer.strategy.root_device.type
     automatic = 0 if device == "cpu" else min(8, usable_cores() // trainer.num_devices)
@@ -29,10 +28,10 @@ def loader(
 
 
 class _Made(Dataset):
-    def __init__(self, make: Callable[[int], Any]) -> None:
+    def __init__(self, make: Callable[[int], object]) -> None:
         self.make = make
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> object:
         try:
             return self.make(index)
         except UserError as error:  # raised in a worker, it would come back wrapped in a traceback

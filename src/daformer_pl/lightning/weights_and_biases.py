@@ -2,13 +2,14 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 import pytorch_lightning as pl
 from pytorch_lightning.loggers import WandbLogger
 
 from daformer_pl.core.errors import UserError, first_line
 from daformer_pl.core.labels import IGNORE
+from daformer_pl.core.options import Config
 from daformer_pl.lightning.base import ours
 from daformer_pl.lightning.callbacks.pictures import Pictures
 
@@ -16,7 +17,7 @@ STEP = "trainer/global_step"
 OFFLINE_MODES = ("offline", "dryrun", "disabled")
 
 
-def wandb_module() -> Any:
+def wandb_module() -> ModuleType:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     import wandb
 
@@ -38,10 +39,11 @@ def require_login() -> None:
         )
 
 
-def create_logger(folder: Path, run_id: str, config: dict[str, Any], offline: bool, **naming: Any) -> WandbLogger:
+def create_logger(folder: Path, run_id: str, config: Config, offline: bool, **naming: str | None) -> WandbLogger:
     """The same `run_id` continues a run's curves."""
     wandb_module()
-    return WandbLogger(save_dir=folder, id=run_id, resume="allow", offline=offline, config=config, **naming)
+    options: Config = {"resume": "allow", "config": config, **naming}
+    return WandbLogger(save_dir=folder, id=run_id, offline=offline, **options)
 
 
 class WandbMedia(pl.Callback):

@@ -56,15 +56,14 @@ class _OnSubGrids(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor | None, ...]:
         maps, weight = ctx.saved_tensors
-        settings: dict[str, Any] = {"padding": 1, "groups": len(weight)}
         for_maps, for_weight = torch.empty_like(maps, memory_format=torch.channels_last), torch.zeros(weight.shape)
         # Emulated bf16 rounds after each small map.
         emulated = maps.dtype == torch.bfloat16 and not torch.cpu._is_avx512_bf16_supported()
         summed_as = torch.float32 if emulated else maps.dtype
         for image, gradient, into in zip(maps, map(ctx.grids.split, gradients), for_maps, strict=True):
-            ctx.grids.join(F.conv2d(gradient, weight.flip(2, 3), **settings), into)
-            grids = ctx.grids.split(image).to(summed_as)
-            for_weight = for_weight + conv2d_weight(grids, weight.shape, gradient.to(summed_as), **settings)
+            ctx.grids.join(F.conv2d(gradient, weight.flip(2, 3), padding=1, groups=len(weight)), into)
+            grids, gradient = ctx.grids.split(image).to(summed_as), gradient.to(summed_as)
+            for_weight = for_weight + conv2d_weight(grids, weight.shape, gradient, padding=1, groups=len(weight))
         for_bias = gradients.sum((0, 2, 3), dtype=for_weight.dtype) if ctx.needs_input_grad[2] else None
         return for_maps, for_weight, for_bias, None
 

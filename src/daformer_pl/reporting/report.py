@@ -88,9 +88,7 @@ def write_report(runs: Sequence[Run], output: Path, show: bool) -> None:
         height=HEIGHT,
     )
     write_text(output / "report.html", page)
-    write_text(
-        output / "report.csv", "\N{BYTE ORDER MARK}" + summaries.runs_csv(groups)
-    )  # which tells Excel it is UTF-8
+    write_text(output / "report.csv", "\N{BYTE ORDER MARK}" + summaries.runs_csv(groups))  # tells Excel it is UTF-8
     if show:
         for table in tables:
             table.print()

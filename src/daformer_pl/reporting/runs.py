@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import Any
 
-from daformer_pl.core.run_folder import RunFolder, flattened, is_free
+from daformer_pl.core.options import Config
+from daformer_pl.core.run_folder import Logged, RunFolder, flattened, is_free
+from daformer_pl.core.scores import Metrics
 from daformer_pl.reporting.tables import number
 
 REGIME = "regime.name"
@@ -21,19 +22,19 @@ class Run:
     folder: RunFolder
 
     @cached_property
-    def config(self) -> dict[str, Any]:
+    def config(self) -> Config:
         return {"method": "daformer"} | flattened(self.folder.config())  # which earlier releases did not name
 
     @cached_property
-    def record(self) -> dict[str, Any]:
+    def record(self) -> Config:
         return self.folder.record()
 
     @cached_property
-    def metrics(self) -> dict[str, Any] | None:
+    def metrics(self) -> Metrics | None:
         return self.folder.metrics()
 
     @cached_property
-    def history(self) -> list[dict[str, Any]]:
+    def history(self) -> list[Logged]:
         return self.folder.history()
 
     @property
@@ -58,7 +59,7 @@ class Run:
         return [override for override, key in keys.items() if key == "file" or not (key in standard or is_free(key))]
 
     def curve(self, key: str) -> dict[int, float]:
-        return {row["step"]: row[key] for row in self.history if key in row}
+        return {int(row["step"]): row[key] for row in self.history if key in row}
 
 
 def find_runs(folders: Iterable[Path]) -> list[Run]:
@@ -100,12 +101,12 @@ class Group:
         )
 
     @property
-    def scored(self) -> list[dict[str, Any]]:
+    def scored(self) -> list[Metrics]:
         return [run.metrics for run in self.runs if run.metrics and run.metrics["miou"] is not None]
 
     @property
     def mious(self) -> list[float]:
-        return [metrics["miou"] for metrics in self.scored]
+        return [miou for metrics in self.scored if (miou := metrics["miou"]) is not None]
 
     def curve(self, key: str) -> dict[int, float]:
         """The mean over the runs that have reached each step."""

@@ -134,9 +134,9 @@ def runs_csv(groups: Sequence[Group]) -> str:
     facts = ["step", "set", "split", "network", "classes_averaged", "miou"]
     rows: list[list[object]] = [["run", "status", "seed", *keys, *facts, *(f"iou/{name}" for name in classes)]]
     for run in (run for group in groups for run in group.runs):
-        metrics = run.metrics or {"iou": {}}
+        metrics, ious = (dict(run.metrics), run.metrics["iou"]) if run.metrics else ({}, {})
         rows.append([run.folder.path.name, run.record["status"], run.config["seed"], *map(run.settings.get, keys)])
-        rows[-1] += [*map(metrics.get, facts), *map(metrics["iou"].get, classes)]
+        rows[-1] += [*map(metrics.get, facts), *map(ious.get, classes)]
     text = io.StringIO()
     csv.writer(text).writerows(map(_as_text, row) for row in rows)
     return text.getvalue()

@@ -7,6 +7,7 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.plugins import CheckpointIO, LayerSync
 from pytorch_lightning.plugins.environments import ClusterEnvironment, LightningEnvironment, SLURMEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
@@ -70,7 +71,7 @@ def _cluster() -> list[ClusterEnvironment]:
     return [LightningEnvironment()] if "SLURM_JOB_ID" in os.environ and not under_torchrun() else []
 
 
-def build_trainer(settings: TrainerSettings, plugins: tuple[Any, ...] = (), **arguments: Any) -> pl.Trainer:
+def build_trainer(settings: TrainerSettings, plugins: tuple[CheckpointIO, ...] = (), **arguments: Any) -> pl.Trainer:
     warnings.filterwarnings("ignore", _NOISE)
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
@@ -83,18 +84,16 @@ def build_trainer(settings: TrainerSettings, plugins: tuple[Any, ...] = (), **ar
     if settings.sync_batchnorm and several and device != "cuda":
         raise UserError("trainer.sync_batchnorm needs CUDA GPUs. Leave it off.")
     require_processes(devices, settings.num_nodes)
-    plugins = (*plugins, *_cluster())
-    if settings.sync_batchnorm and several:
-        plugins = (*plugins, SyncBatchNorm())
-    precision: Any = resolve_precision(settings.precision, device)
+    syncing: list[LayerSync] = [SyncBatchNorm()] if settings.sync_batchnorm and several else []
+    precision = resolve_precision(settings.precision, device)
     try:
         return pl.Trainer(
             accelerator=device,
             devices=settings.devices,
             num_nodes=settings.num_nodes,
             strategy=DDPStrategy(broadcast_buffers=False, gradient_as_bucket_view=True) if several else "auto",
-            precision=precision,
-            plugins=list(plugins),
+            precision=precision,  # type: ignore[arg-type]
+            plugins=[*plugins, *_cluster(), *syncing],
             log_every_n_steps=settings.log_every,
             enable_model_summary=False,
             use_distributed_sampler=False,

@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from daformer_pl.core.errors import UserError, import_extra
 from daformer_pl.lightning.weights_and_biases import STEP, require_login, wandb_module
 from daformer_pl.reporting.runs import find_runs
 
+if TYPE_CHECKING:
+    from wandb_workspaces.workspaces import Workspace
 
-def build_workspace(entity: str, project: str, classes: Sequence[str]) -> Any:
+
+def build_workspace(entity: str, project: str, classes: Sequence[str]) -> "Workspace":
     workspaces = import_extra("wandb_workspaces.workspaces", "dashboard")
     panels = import_extra("wandb_workspaces.reports.v2", "dashboard")
 
-    def lines(title: str, *keys: str) -> Any:
+    def lines(title: str, *keys: str) -> object:
         return panels.LinePlot(title=title, x=STEP, y=list(keys))
 
     overview = [

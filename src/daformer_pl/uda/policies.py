@@ -4,7 +4,6 @@ Running statistics are pooled over the ranks, so that one checkpoint resumes all
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -115,7 +114,7 @@ class Aligned(Policy):
         self.register_buffer("certain", torch.zeros(classes))
         self.register_buffer("source_shares", torch.zeros(classes), persistent=False)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *rest: object) -> None:
         state_dict.setdefault(f"{prefix}certain", torch.zeros_like(self.certain))  # not in release 0.2.0's checkpoints
         super()._load_from_state_dict(state_dict, prefix, *rest)
 

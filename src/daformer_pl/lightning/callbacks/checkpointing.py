@@ -27,7 +27,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
     failure: str | None = None
 
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: object = None) -> None:
         try:
             with atomic_write(Path(path)) as file:
                 torch.save(checkpoint, file)
