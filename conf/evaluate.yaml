@@ -8,6 +8,7 @@ defaults:
   - schedule: paper
   - trainer: default
   - experiment: null
+  - preset: null
   - optional user: settings
 
 checkpoint: ???

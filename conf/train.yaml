@@ -9,13 +9,14 @@ defaults:
   - trainer: default
   - logger: local
   - experiment: null
+  - preset: null
   - row: null
   - regime: uda
   - sweep: null
   - optional user: settings # the content of `file`
 
 name: null # set by the experiment
-method: daformer # or mic, supervised, or a plugin's; its settings are in `loss`
+method: daformer # or mic, staged, supervised, or a plugin's; its settings are in `loss`
 seed: 0
 run_dir: null # runs/<name>/<overrides>; for a sweep, the folder of its runs
 file: null # a YAML file of further settings

@@ -17,6 +17,8 @@ tile: null # larger images are predicted in windows; null is twice the crop
 overlap: null # null is an eighth of the tile
 batch_size: 2 # per rank and domain
 augment: [] # albumentations transforms, such as [HorizontalFlip, RandomRotate90]
+zoom: 0.0 # crops are enlarged or shrunk by up to this many octaves
+symmetries: false # flip and turn crops, as far as the places of the source's classes allow
 max_class_share: null # redraw a source crop while one class covers this much
 ignored_rows: [0, 0] # Crop PL: top and bottom rows of a target crop without pseudo-labels
 

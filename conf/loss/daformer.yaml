@@ -4,7 +4,7 @@ self_training:
   ignored_rows: ${data.ignored_rows}
   flip: false
   policy: paper # or aligned, confident, class_balanced, prototypes
-class_mix: true
+class_mix: true # or box
 augmentation: {jitter: 0.8, brightness: 0.2, gain: 0.2, saturation: 0.2, hue: 0.2, blur: 0.5}
 dice:
   weight: 0.0 # also in the baselines

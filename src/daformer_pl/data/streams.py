@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+import cv2
 import numpy as np
 import torch
 
@@ -32,19 +33,27 @@ class TargetStream:
     stream = 1
 
     def __init__(
-        self, readers: Sequence[Reader], crop: int, transforms: CropTransforms, seed: int, maps: Sequence[str] = ()
+        self,
+        readers: Sequence[Reader],
+        crop: int,
+        transforms: CropTransforms,
+        seed: int,
+        maps: Sequence[str] = (),
+        zoom: float = 0,
     ) -> None:
         self.readers, self.crop, self.transforms, self.seed = readers, crop, transforms, seed
-        self.shares = set_shares(readers)
+        self.shares, self.zoom = set_shares(readers), zoom
         self.maps = {name: [MapReader(reader, name) for reader in readers] for name in maps}
 
     def sample(self, index: int) -> list[np.ndarray]:
         """The image, its labels, its regions, and then each of the maps."""
         rng = np.random.default_rng([self.seed, self.stream, index])
         which = int(rng.choice(len(self.readers), p=self.shares))
-        number, box, (image, labels, regions) = self._cut(which, rng)
-        image, labels, regions = self._padded(image, 0), self._padded(labels, IGNORE), self._padded(regions, PADDING)
-        maps = [self._padded(read[which](number)[box], np.nan) for read in self.maps.values()]
+        side = round(self.crop * 2 ** rng.uniform(-self.zoom, self.zoom)) if self.zoom else self.crop
+        number, box, (image, labels, regions) = self._cut(which, side, rng)
+        labels, regions = self._fitted(labels, side, IGNORE), self._fitted(regions, side, PADDING)
+        image = self._fitted(image, side, 0)
+        maps = [self._fitted(read[which](number)[box], side, np.nan) for read in self.maps.values()]
         return self.transforms(image, labels, regions, rng, maps)
 
     def batch(self, indices: Iterable[int]) -> Crops:
@@ -52,14 +61,14 @@ class TargetStream:
         images, labels, regions, *maps = (torch.from_numpy(np.stack(part)) for part in parts)
         return Crops(images, labels, regions, dict(zip(self.maps, maps, strict=True)))
 
-    def _cut(self, which: int, rng: np.random.Generator) -> Cut:
+    def _cut(self, which: int, side: int, rng: np.random.Generator) -> Cut:
         reader = self.readers[which]
         index = int(rng.integers(len(reader)))
         image, real = reader.image(index), reader.real(index)
         height, width, _ = image.shape
-        rows, columns = self._random_box((height, width), rng)
+        rows, columns = _random_box((height, width), side, rng)
         if real is not None and not real[rows, columns].any():
-            rows, columns = self._random_box((height, width), rng, _some_pixel(real, 1, rng))
+            rows, columns = _random_box((height, width), side, rng, _some_pixel(real, 1, rng))
         top, bottom, left, right = reader.inventory.image_set.margins
         y, x = np.arange(height)[rows, None], np.arange(width)[columns]
         trusted = ((y >= top) & (y < height - bottom)) & ((x >= left) & (x < width - right))
@@ -67,18 +76,15 @@ class TargetStream:
         box = rows, columns
         return index, box, (image[box], np.full_like(regions, IGNORE), _with_gaps(regions, real, box))
 
-    def _random_box(self, size: Sequence[int], rng: np.random.Generator, over: Sequence[int] | None = None) -> Box:
-        """A crop's place, covering the pixel `over` if one is given."""
-        spans = []
-        for axis, side in enumerate(size):
-            first, last = 0, max(side - self.crop, 0)
-            if over is not None:
-                first, last = max(first, over[axis] - self.crop + 1), min(last, over[axis])
-            start = int(rng.integers(first, last + 1))
-            spans.append(slice(start, start + self.crop))
-        return spans[0], spans[1]
-
-    def _padded(self, array: np.ndarray, value: float) -> np.ndarray:
+    def _fitted(self, array: np.ndarray, side: int, value: float) -> np.ndarray:
+        """Scaled so that `side` becomes the crop's, and padded with `value`."""
+        if side != self.crop:
+            height, width = (max(1, round(length * self.crop / side)) for length in array.shape[:2])
+            smooth = cv2.INTER_AREA if side > self.crop and array.shape[-1] <= 4 else cv2.INTER_LINEAR
+            scaled = cv2.resize(
+                array, (width, height), interpolation=smooth if array.ndim == 3 else cv2.INTER_NEAREST_EXACT
+            )
+            array = scaled.reshape(height, width, *array.shape[2:])
         if array.shape[:2] == (self.crop, self.crop):
             return array
         padded = np.full((self.crop, self.crop, *array.shape[2:]), value, array.dtype)
@@ -100,23 +106,24 @@ class SourceStream(TargetStream):
         rcs: RareClassSampling | None,
         max_class_share: float | None,
         maps: Sequence[str] = (),
+        zoom: float = 0,
     ) -> None:
-        super().__init__(readers, crop, transforms, seed, maps)
+        super().__init__(readers, crop, transforms, seed, maps, zoom)
         self.max_class_share = max_class_share
         self.samplers = [ClassSampler(reader.inventory.class_pixels, rcs) if rcs else None for reader in readers]
 
-    def _cut(self, which: int, rng: np.random.Generator) -> Cut:
+    def _cut(self, which: int, side: int, rng: np.random.Generator) -> Cut:
         reader, sampler = self.readers[which], self.samplers[which]
         if sampler is None or rng.random() < sampler.options.uniform_share:
             index = int(rng.integers(len(reader)))
             mask = reader.mask(index)
-            box = self._varied_box(mask, rng)
+            box = self._varied_box(mask, side, rng)
         else:
             index, wanted, least = sampler.draw(rng)
             mask = reader.mask(index)
             over = _some_pixel(mask, wanted, rng) if sampler.options.aim else None
             for _ in range(1 + REDRAWS):
-                box = self._varied_box(mask, rng, over)
+                box = self._varied_box(mask, side, rng, over)
                 if np.count_nonzero(mask[box] == wanted) > least:
                     break
         return (
@@ -129,14 +136,28 @@ class SourceStream(TargetStream):
             ),
         )
 
-    def _varied_box(self, mask: np.ndarray, rng: np.random.Generator, over: Sequence[int] | None = None) -> Box:
-        box = self._random_box(mask.shape, rng, over)
+    def _varied_box(
+        self, mask: np.ndarray, side: int, rng: np.random.Generator, over: Sequence[int] | None = None
+    ) -> Box:
+        box = _random_box(mask.shape, side, rng, over)
         for _ in range(REDRAWS if self.max_class_share else 0):
             counts = histogram(mask[box])[:IGNORE]
             if counts.max() < counts.sum() * self.max_class_share:
                 break
-            box = self._random_box(mask.shape, rng, over)
+            box = _random_box(mask.shape, side, rng, over)
         return box
+
+
+def _random_box(size: Sequence[int], crop: int, rng: np.random.Generator, over: Sequence[int] | None = None) -> Box:
+    """A crop's place, covering the pixel `over` if one is given."""
+    spans = []
+    for axis, side in enumerate(size):
+        first, last = 0, max(side - crop, 0)
+        if over is not None:
+            first, last = max(first, over[axis] - crop + 1), min(last, over[axis])
+        start = int(rng.integers(first, last + 1))
+        spans.append(slice(start, start + crop))
+    return spans[0], spans[1]
 
 
 def _with_gaps(regions: np.ndarray, real: np.ndarray | None, box: Box) -> np.ndarray:

@@ -21,6 +21,7 @@ from daformer_pl.data.reading import Reader
 from daformer_pl.data.sampling import RareClassSampling
 from daformer_pl.data.streams import SourceStream, TargetStream
 from daformer_pl.data.survey import Survey
+from daformer_pl.data.symmetry import find_symmetries
 from daformer_pl.data.transforms import CropTransforms, TransformSpec
 from daformer_pl.data.value_range import bytes_are_8_bit, find_domains
 from daformer_pl.lightning.feeding import FeedingDataModule, MakeBatch
@@ -34,6 +35,8 @@ class DomainDataModule(FeedingDataModule):
     batch_size: source crops per rank and step, and as many target crops.
     max_class_share: a source crop is redrawn while one class covers this much of it.
     augment: albumentations transforms for the crops of both domains.
+    zoom: crops are enlarged or shrunk by up to this many octaves.
+    symmetries: crops are also flipped and turned, as far as the places of the source's classes allow.
     preprocessing: whatever it leaves unset is derived from the images.
     workers: loader processes; None is up to 8 beside a GPU, and none on a CPU.
     cache_gb: the limit of the disk cache of decoded images; 0 turns it off.
@@ -51,6 +54,8 @@ class DomainDataModule(FeedingDataModule):
         rcs: RareClassSampling | None = RareClassSampling(),  # noqa: B008 (immutable)
         max_class_share: float | None = None,
         augment: Sequence[TransformSpec] = (),
+        zoom: float = 0,
+        symmetries: bool = False,
         preprocessing: Preprocessing | None = None,
         workers: int | None = None,
         cache_gb: float = 100,
@@ -59,6 +64,7 @@ class DomainDataModule(FeedingDataModule):
         super().__init__(batch_size, workers)
         self.labels, self.sets = labels, (source, target, validation)
         self.rcs, self.max_class_share, self.augment = rcs, max_class_share, augment
+        self.zoom, self._symmetries = zoom, symmetries
         self.seed, self.cache = seed, ArrayCache(cache_gb)
         self._crop, self._given = crop, preprocessing or Preprocessing()
 
@@ -105,6 +111,10 @@ class DomainDataModule(FeedingDataModule):
             "bytes_are_8_bit": bytes_are_8_bit(deployed),
         }
 
+    @cached_property
+    def symmetries(self) -> list[str]:
+        return find_symmetries(self._readers(self.survey.source)) if self._symmetries else []
+
     @property
     def source_shares(self) -> list[float]:
         return (self.survey.class_pixels / self.survey.class_pixels.sum()).tolist()
@@ -119,15 +129,15 @@ class DomainDataModule(FeedingDataModule):
     def streams(self, needs: Needs | None = None) -> tuple[SourceStream, TargetStream | None]:
         """Those that are needed, or else all. Raises if they cannot serve."""
         needs = needs or Needs(target=bool(self.survey.target))
-        settings = self.crop, CropTransforms(self.augment), self.seed
+        settings = self.crop, CropTransforms([*self.symmetries, *self.augment]), self.seed
         readers = self._readers(self.survey.source)
-        source = SourceStream(readers, *settings, self.rcs, self.max_class_share, needs.maps)
+        source = SourceStream(readers, *settings, self.rcs, self.max_class_share, needs.maps, self.zoom)
         if not needs.target:
             return source, None
         if not self.survey.target:
             raise UserError("Adaptation needs target images. Set data.target.images=DIR, or regime=source_only.")
         needs.require_crop(self.crop)
-        return source, TargetStream(self._readers(self.survey.target), *settings, needs.maps)
+        return source, TargetStream(self._readers(self.survey.target), *settings, needs.maps, self.zoom)
 
     def prepare_data(self) -> None:
         self.cache.make_room()

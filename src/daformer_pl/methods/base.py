@@ -69,6 +69,11 @@ class MethodModule(nn.Module):
         return Needs(cls.uses_target, cls.maps)
 
     @classmethod
+    def baseline(cls, settings: Settings) -> "ConfiguredMethod":
+        """What `regime=source_only` and `regime=oracle` train: by default, `supervised` with the same Dice loss."""
+        return METHODS["supervised"].configured(**settings.model_dump(include={"dice"}))
+
+    @classmethod
     def stages(cls, settings: Settings, schedule: Schedule) -> list["Stage"]:
         """What a run of this method consists of. Each stage's student begins as the last one's ended."""
         return [Stage("main", ConfiguredMethod(cls, settings), schedule)]

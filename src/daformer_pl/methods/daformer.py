@@ -40,7 +40,7 @@ class DAFormer(Supervised):
         """The defaults are the paper's, without its street-scene rows. A term of weight 0 costs nothing."""
 
         self_training: SelfTraining | None = SelfTraining()
-        class_mix: bool = True
+        class_mix: bool | Literal["box"] = True
         augmentation: Augmentation = Augmentation()
         source_augmentation: Augmentation = NO_AUGMENTATION
         feature_distance: FeatureDistance = FeatureDistance()

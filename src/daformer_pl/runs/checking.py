@@ -40,6 +40,8 @@ def check(config: dict[str, Any]) -> None:
     _classes_table(survey, source, data.labels).print()
     images = data.preprocessing
     print(f"Crops: {data.crop}×{data.crop}, {images.bands} bands. Value range: {images.range_text}.")
+    if settings.data.symmetries:
+        print(f"The places of the source's classes allow: {', '.join(data.symmetries) or 'no flips or turns'}.")
     save_picture(path, _contact_sheet(source, target, data.labels))
     path.with_name(CHECKED).touch()
     print(f"No problems. The first training crops are in {path}.")

@@ -43,6 +43,8 @@ class DataSettings(Options):
     workers: NonNegativeInt | None
     cache_gb: Weight
     augment: list[str | dict[str, dict[str, Any]]]
+    zoom: Annotated[float, Field(ge=0, le=3)] = 0
+    symmetries: bool = False
     max_class_share: Share | None
     ignored_rows: tuple[NonNegativeInt, NonNegativeInt]
     rcs: dict[str, Any]
@@ -118,7 +120,8 @@ class DataSettings(Options):
             return [each.model_copy(update={"settled": preprocessing is not None}) for each in self.sets(role)]
 
         rcs = dict(self.rcs)
-        sampling = RareClassSampling.parse(rcs, "data.rcs") if rcs.pop("enabled") and adapt else None
+        applies = rcs.pop("in_baselines", False) or adapt
+        sampling = RareClassSampling.parse(rcs, "data.rcs") if rcs.pop("enabled") and applies else None
         if not (labelled := sets(train_on)):
             raise UserError(f"Pass data.{train_on}.images=DIR and data.{train_on}.masks=DIR.")
         return DomainDataModule(
@@ -131,6 +134,8 @@ class DataSettings(Options):
             rcs=sampling,
             max_class_share=self.max_class_share,
             augment=self.augment,
+            zoom=self.zoom,
+            symmetries=self.symmetries,
             preprocessing=preprocessing or self.preprocessing(),
             workers=self.workers,
             cache_gb=self.cache_gb,

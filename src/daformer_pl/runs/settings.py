@@ -105,10 +105,8 @@ class Settings(Options):
 
     @property
     def chosen(self) -> ConfiguredMethod:
-        """Of the method's settings, the baselines keep only the Dice loss."""
-        if self.regime.adapt:
-            return configure(self.method, self.loss)
-        return configure("supervised", {key: value for key, value in self.loss.items() if key == "dice"})
+        method = configure(self.method, self.loss)
+        return method if self.regime.adapt else method.kind.baseline(method.settings)
 
     @property
     def stages(self) -> list[Stage]:

@@ -137,6 +137,11 @@ class _Run:
 
     def _trainer(self, placed: PlacedStage, pictures: Pictures) -> pl.Trainer:
         settings, io = self.settings, AtomicCheckpointIO()
+        # A stage before the last is not scored if it is shorter than the interval that was asked for.
+        is_scored = (
+            placed.checkpoint == self.folder.checkpoint
+            or (settings.trainer.validate_every or 0) <= placed.stage.schedule.steps
+        )
         callbacks = [StepProgress(), pictures, Checkpointing(placed.checkpoint, settings.checkpoint.every, io)]
         return build_trainer(
             settings.trainer,
@@ -148,6 +153,7 @@ class _Run:
             val_check_interval=settings.validate_every(placed.stage.schedule),
             check_val_every_n_epoch=None,
             num_sanity_val_steps=1,
+            limit_val_batches=None if is_scored else 0,
             benchmark=device_type(settings.trainer) == "cuda",
         )
 

@@ -4,6 +4,7 @@ Choices that steer control flow are drawn on the host, so nothing here waits for
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -13,13 +14,16 @@ from daformer_pl.core.options import Options, Share, Weight
 
 BLUR_SIGMAS = 0.15, 1.15
 
+Change = Callable[[Tensor, Tensor], Tensor]  # of images, by an amount for each; 0 leaves one as it is
+
 
 class Augmentation(Options):
     """Colour jitter in random order, then Gaussian blur. The defaults are the authors' strong augmentation.
 
     `brightness` is added and `hue` turns the colour circle, each up to ± its value; `gain` and `saturation` multiply
-    by 1 ± theirs. `jitter` is the chance that a batch is jittered, `each` that an image then gets any one of the four.
-    Saturation and hue apply only to 3 bands.
+    by 1 ± theirs. `jitter` is the chance that a batch is jittered, `each` that an image then gets any one change.
+    Saturation and hue apply only to 3 bands. `gamma` and `contrast` are in octaves, `tint` is a gain for each band, and
+    `noise` the largest σ of Gaussian noise.
     """
 
     jitter: Share = 0.8
@@ -28,6 +32,10 @@ class Augmentation(Options):
     gain: Share = 0.2
     saturation: Share = 0.2
     hue: Share = 0.2
+    gamma: Weight = 0.0
+    contrast: Weight = 0.0
+    tint: Share = 0.0
+    noise: Weight = 0.0
     blur: Share = 0.5
 
     def __call__(self, images: Tensor) -> Tensor:
@@ -38,9 +46,11 @@ class Augmentation(Options):
         return images
 
     def _jittered(self, images: Tensor) -> Tensor:
-        changes = [(torch.add, self.brightness), (scale_gain, self.gain)]
+        changes: list[tuple[Change, float]] = [(torch.add, self.brightness), (scale_gain, self.gain)]
         if images.shape[1] == 3:
             changes += [(scale_saturation, self.saturation), (turn_hue, self.hue)]
+        further = (raise_gamma, self.gamma), (scale_contrast, self.contrast), (tint, self.tint), (add_noise, self.noise)
+        changes += [(change, strength) for change, strength in further if strength]
         for index in torch.randperm(len(changes)).tolist():
             change, strength = changes[index]
             amount, chance = torch.rand(2, len(images), 1, 1, 1, device=images.device)
@@ -56,6 +66,22 @@ PHOTOMETRIC_DISTORTION = Augmentation(
 
 def scale_gain(images: Tensor, change: Tensor) -> Tensor:
     return images * (1 + change)
+
+
+def raise_gamma(images: Tensor, octaves: Tensor) -> Tensor:
+    return images ** octaves.exp2()
+
+
+def scale_contrast(images: Tensor, octaves: Tensor) -> Tensor:
+    return torch.lerp(images.mean((2, 3), keepdim=True), images, octaves.exp2())
+
+
+def tint(images: Tensor, change: Tensor) -> Tensor:
+    return images * (1 + change * torch.randn_like(images[..., :1, :1]))
+
+
+def add_noise(images: Tensor, sigma: Tensor) -> Tensor:
+    return images + sigma * torch.randn_like(images[:, :1])
 
 
 def _value_and_chroma(images: Tensor) -> tuple[Tensor, Tensor]:

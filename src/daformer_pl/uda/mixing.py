@@ -1,10 +1,11 @@
-"""Which pixels ClassMix pastes, and which MIC hides."""
+"""Which pixels are pasted, and which MIC hides."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 LABEL_VALUES = 256
+BOX_SIDES = 0.4, 0.8  # of the crop's
 
 
 def choose_classes(labels: Tensor) -> Tensor:
@@ -17,6 +18,17 @@ def choose_classes(labels: Tensor) -> Tensor:
 
 def class_mask(labels: Tensor) -> Tensor:
     return choose_classes(labels).gather(1, labels.flatten(1)).view_as(labels)
+
+
+def box_mask(labels: Tensor) -> Tensor:
+    """B×H×W flags of one box in each crop. Its outline, unlike that of a pasted thin class, gives no label away."""
+    inside = []
+    for side in labels.shape[1:]:
+        share, place = torch.rand(2, len(labels), 1, device=labels.device)
+        length = BOX_SIDES[0] + share * (BOX_SIDES[1] - BOX_SIDES[0])
+        offsets = (torch.arange(side, device=labels.device) + 0.5) / side - place * (1 - length)
+        inside.append((offsets >= 0) & (offsets < length))
+    return inside[0][:, :, None] & inside[1][:, None]
 
 
 def block_mask(images: Tensor, block: int, ratio: float) -> Tensor:

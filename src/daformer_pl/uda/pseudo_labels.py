@@ -21,6 +21,7 @@ class SelfTraining(Options):
     threshold: τ, the confidence that counts toward q.
     ignored_rows: rows at the top and the bottom of a crop whose pseudo-labels get no weight (Crop PL).
     flip: the teacher averages over a mirrored view.
+    trained: the student begins trained: see `Teacher`.
     policy: see `policies.py`.
     """
 
@@ -28,6 +29,7 @@ class SelfTraining(Options):
     threshold: Share = 0.968
     ignored_rows: tuple[NonNegativeInt, NonNegativeInt] = (0, 0)
     flip: bool = False
+    trained: bool = False
     policy: str = "paper"
 
     @field_validator("policy")
@@ -49,7 +51,7 @@ class PseudoLabeller(nn.Module):
         super().__init__()
         self.options = options
         self.pool_ranks = pool_ranks
-        self.teacher = Teacher(student, options.momentum)
+        self.teacher = Teacher(student, options.momentum, options.trained)
         self.policy = POLICIES[options.policy](classes, student.feature_channels, options.threshold)
 
     @torch.no_grad()

@@ -4,7 +4,7 @@ import copy
 from typing import Self
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from daformer_pl.core.network import Network
@@ -16,7 +16,7 @@ class Frozen(nn.Module):
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = copy.deepcopy(network).requires_grad_(False)
-        self.train()
+        super().train(False)
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
@@ -29,18 +29,23 @@ class Frozen(nn.Module):
 
 
 class Teacher(Frozen):
-    """Averages the student's parameters. Its BatchNorm uses batch statistics; its dropout and drop path are off."""
+    """Averages the student's parameters. Its BatchNorm uses batch statistics; its dropout and drop path are off.
+
+    That of a student which begins `trained` moves slowly from the first step, and uses the student's running
+    statistics: a few small crops, most of them without an object, give wrong ones.
+    """
 
     network: Network
 
-    def __init__(self, student: Network, momentum: float) -> None:
+    def __init__(self, student: Network, momentum: float, trained: bool = False) -> None:
         super().__init__(student)
-        self.momentum = momentum
+        self.momentum, self.trained = momentum, trained
+        self.train()
 
     def train(self, mode: bool = True) -> Self:
         super().train()
         for module in self.modules():
-            if isinstance(module, _BatchNorm):
+            if isinstance(module, _BatchNorm) and not self.trained:
                 # Its running statistics stand still, but must exist: CUDA's SyncBatchNorm needs them under autocast.
                 module.training, module.momentum = True, 0.0
         return self
@@ -48,7 +53,10 @@ class Teacher(Frozen):
     @torch.no_grad()
     def follow(self, student: nn.Module, step: int) -> None:
         """φ ← aφ + (1 − a)θ with a = min(1 − 1/(t + 1), α)."""
-        share = max(1 / (step + 1), 1 - self.momentum)
+        share = 1 - self.momentum if self.trained else max(1 / (step + 1), 1 - self.momentum)
         pairs = zip(self.network.parameters(), student.parameters(), strict=True)
-        moving = [pair for pair in pairs if pair[1].requires_grad or step == 0]
+        moving: list[tuple[Tensor, Tensor]] = [pair for pair in pairs if pair[1].requires_grad or step == 0]
+        if self.trained:
+            buffers = zip(self.network.buffers(), student.buffers(), strict=True)
+            moving += [pair for pair in buffers if pair[0].is_floating_point()]
         torch._foreach_lerp_([own for own, _ in moving], [new for _, new in moving], share)

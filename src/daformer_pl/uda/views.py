@@ -1,11 +1,11 @@
 """What the student is shown in each of its passes."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from daformer_pl.core.batch import TRUSTED, Crops
+from daformer_pl.core.batch import PADDING, TRUSTED, Crops
 from daformer_pl.uda import mixing
 from daformer_pl.uda.augment import Augmentation
 from daformer_pl.uda.pseudo_labels import PseudoLabels
@@ -31,11 +31,14 @@ def target_view(inputs: Inputs) -> View:
     return View(inputs.target.images, inputs.target.labels, (inputs.target.regions == TRUSTED).float())
 
 
-def mixed_view(inputs: Inputs, augment: Augmentation, class_mix: bool) -> View:
-    """Half of the source crop's classes pasted onto the target crop, then the strong augmentation."""
+def mixed_view(inputs: Inputs, augment: Augmentation, class_mix: bool | Literal["box"]) -> View:
+    """Half of the source crop's classes, or a box of it, pasted onto the target crop, then the strong augmentation."""
     source, _, target, pseudo = inputs
     assert target is not None and pseudo is not None
-    pasted = mixing.class_mask(source.labels) & class_mix
+    if class_mix == "box":
+        pasted = mixing.box_mask(source.labels) & (source.regions != PADDING)
+    else:
+        pasted = mixing.class_mask(source.labels) & class_mix
     return View(
         augment(torch.where(pasted[:, None], source.images, target.images)),
         torch.where(pasted, source.labels, pseudo.labels),

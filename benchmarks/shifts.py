@@ -1,0 +1,66 @@
+"""python benchmarks/shifts.py FOLDER OUTPUT [--seeds 0 1 2] [--regimes source_only uda oracle] [train overrides]
+
+Trains on each shift in FOLDER, and writes the test mIoU to OUTPUT/table.md. The same command continues. A shift is a
+subfolder with a shift.yaml, whose paths are relative to it; its oracle trains on target/masks.
+"""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+from statistics import fmean
+
+from daformer_pl.app.cli import quoted
+from daformer_pl.core.run_folder import RunFolder
+from daformer_pl.reporting.runs import spread
+
+TITLES = {"source_only": "source-only", "uda": "adapted", "oracle": "oracle"}
+
+
+def score(shift: Path, regime: str, seed: int, output: Path, overrides: list[str]) -> float:
+    folder = RunFolder(output / shift.name / f"{regime}-{seed}")
+    labelled = ["data.target.masks=target/masks"] if regime == "oracle" else []
+    arguments = ["file=shift.yaml", f"regime={regime}", f"seed={seed}", f"run_dir={quoted(folder.path)}", *labelled]
+    if subprocess.call([sys.executable, "-m", "daformer_pl.train", *arguments, *overrides], cwd=shift):
+        sys.exit(f"{folder.path} did not finish. The same command continues.")
+    if not (metrics := folder.metrics()) or metrics["split"] != "val":
+        sys.exit(f"{shift}/shift.yaml needs data.val, with labelled images of the target.")
+    return metrics["miou"]
+
+
+def table(scores: dict[str, dict[str, list[float]]], regimes: list[str]) -> str:
+    """From each shift's scores, by regime and in the order of the seeds."""
+    means = {name: list(map(fmean, zip(*(row[name] for row in scores.values()), strict=True))) for name in regimes}
+    compared = {"source_only", "uda"} <= set(regimes)
+    lines = [["shift", *map(TITLES.get, regimes), *(["gain, by seed"] if compared else [])]]
+    lines.append(["---"] * len(lines[0]))
+    for shift, row in (*scores.items(), ("mean", means)):
+        gains = (
+            [f"{new - old:+.1f}" for old, new in zip(row["source_only"], row["uda"], strict=True)] if compared else []
+        )
+        lines.append([shift, *(spread(row[name]) for name in regimes), *([", ".join(gains)] if compared else [])])
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--regimes", choices=TITLES, nargs="+", default=list(TITLES))
+    overrides = [word for word in sys.argv[1:] if "=" in word and not word.startswith("-")]
+    arguments = parser.parse_args([word for word in sys.argv[1:] if word not in overrides])
+    output, regimes = arguments.output.resolve(), arguments.regimes
+    if not (shifts := sorted(path.parent for path in arguments.folder.glob("*/shift.yaml"))):
+        parser.error(f"{arguments.folder} has no subfolder with a shift.yaml")
+    scores = {shift.name: {regime: [] for regime in regimes} for shift in shifts}
+    for seed in arguments.seeds:
+        for shift in shifts:
+            for regime in regimes:
+                scores[shift.name][regime].append(score(shift, regime, seed, output, overrides))
+        (output / "table.md").write_text(table(scores, regimes))
+    print(table(scores, regimes))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import load_json, tiny_overrides
+
+from daformer_pl import DAFormerModule
+from daformer_pl.core.run_folder import RunFolder
+from daformer_pl.uda import augment, mixing
+from daformer_pl.uda.teacher import Teacher
+
+
+def test_quick_trains_on_the_source_first_and_its_baseline_gets_the_same(run, folders):
+    command = "train", *tiny_overrides(folders, val=True), "preset=quick", "data.crop=48", "trainer.log_every=1"
+    run(*command, "schedule.steps=10")
+    rows = RunFolder(Path("run")).history()
+    assert ["loss/mixed" in row for row in rows] == [False] * 7 + [True] * 3
+    assert [row["step"] for row in rows if "val/miou" in row] == [load_json("run/metrics.json")["step"]] == [10]
+    assert rows[7]["train/rate"] == rows[0]["train/rate"] / 2
+    assert DAFormerModule.load_from_checkpoint("run").method.labeller.teacher.trained
+
+    run(*command, "schedule.steps=7", "regime=source_only", "run_dir=baseline")
+    assert [row["loss/source"] for row in RunFolder(Path("baseline")).history()] == [row["loss/source"] for row in rows[:7]]
+
+
+def test_a_trained_teacher_moves_slowly_from_the_start_and_uses_running_statistics():
+    student = torch.nn.BatchNorm2d(1)
+    teacher = Teacher(student, 0.9, trained=True).train()
+    student.running_mean += 10
+    student.bias.data += 20
+    teacher.follow(student, step=0)
+    assert teacher.network(torch.full((2, 1, 1, 1), 4.0)).flatten().tolist() == pytest.approx([4 - 1 + 2] * 2, abs=1e-3)
+
+
+def test_a_pasted_box_spans_40_to_80_percent_of_each_side():
+    torch.manual_seed(0)
+    boxes = mixing.box_mask(torch.zeros(300, 100, 200))
+    heights, widths = boxes.any(2).sum(1), boxes.any(1).sum(1)
+    assert torch.equal(boxes.sum((1, 2)), heights * widths) and boxes.any(0)[1:-1, 2:-2].float().mean() > 0.99
+    assert [heights.min(), heights.max(), widths.min(), widths.max()] == pytest.approx([40, 80, 80, 160], abs=2)
+
+
+@pytest.mark.parametrize("bands", [1, 3, 5])
+@pytest.mark.parametrize("change", ["gamma", "contrast", "tint", "noise"])
+def test_each_further_colour_change_acts_on_half_of_the_images_in_any_bands(change, bands):
+    torch.manual_seed(0)
+    none = dict.fromkeys(["brightness", "gain", "saturation", "hue", "blur"], 0)
+    images = torch.rand(200, bands, 4, 4)
+    changed = augment.Augmentation(jitter=1, each=0.5, **none, **{change: 0.5})(images)
+    assert ((changed - images).abs().amax((1, 2, 3)) > 1e-4).float().mean() == pytest.approx(0.5, abs=0.1)
