@@ -9,7 +9,7 @@ from helpers import ROOT, load_json
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
-from daformer_pl import Method, Schedule
+from daformer_pl import DAFormer, Schedule
 from daformer_pl.app.cli import plain
 from daformer_pl.app.user_file import load_user_file
 from daformer_pl.data.sampling import PAPER_SAMPLING
@@ -54,7 +54,8 @@ def settings(*overrides):
 
 
 def summary(found):
-    rcs, distance, teacher = found.datamodule().rcs, found.loss.feature_distance, found.loss.self_training
+    loss = found.chosen.settings
+    rcs, distance, teacher = found.datamodule().rcs, loss.feature_distance, loss.self_training
     recipe = (
         teacher.momentum,
         rcs and rcs.temperature,
@@ -68,7 +69,7 @@ def test_gta2cs_is_the_papers_recipe():
     found = settings("experiment=gta2cs")
     data = found.datamodule()
     assert summary(found) == ("mit_b5", "daformer", FULL)
-    assert found.loss == Method(self_training={"ignored_rows": (15, 120)})
+    assert found.chosen == DAFormer.configured(self_training={"ignored_rows": (15, 120)})
     assert found.schedule == Schedule(steps=40_000, rate=6e-5, warmup=1500, decoder_factor=10, weight_decay=0.01)
     assert (data.rcs, data.crop, data.batch_size, data.max_class_share) == (PAPER_SAMPLING, 512, 2, 0.75)
     assert [sets[0].box for sets in data.sets] == [(1280, 720), (1024, 512), (1024, 512)]
@@ -79,7 +80,7 @@ def test_a_row_has_the_papers_settings(row):
     found = settings("experiment=gta2cs", f"row={row}")
     assert summary(found) == ROWS[row]
     assert found.schedule.warmup == (0 if row.endswith("cold") else 1500)
-    assert found.loss.feature_distance.weight in (0, 0.005)
+    assert found.chosen.settings.feature_distance.weight in (0, 0.005)
 
 
 def test_the_sweeps_use_exactly_these_rows_and_label_each():
