@@ -6,6 +6,7 @@ from typing import Any
 # Imported on first use, so that `--help` and config errors do not wait for torch.
 _NAMES = {
     "core.batch": ["Prediction"],
+    "core.collectives": ["mean_over_ranks"],
     "core.errors": ["UserError"],
     "core.labels": ["LabelSet"],
     "core.optim": ["Schedule"],
@@ -27,7 +28,7 @@ _NAMES = {
     "models.segmentor": ["Architecture", "build_segmentor"],
     "uda.policies": ["Policy", "register_policy"],
     "uda.terms": ["Supervision", "View"],
-    "uda.views": ["Inputs", "target_view"],
+    "uda.views": ["Inputs", "mixed_view", "source_view", "target_view"],
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names}
 __all__ = list(_HOMES)

@@ -48,3 +48,7 @@ def test_each_further_colour_change_acts_on_half_of_the_images_in_any_bands(chan
     images = torch.rand(200, bands, 4, 4)
     changed = augment.Augmentation(jitter=1, each=0.5, **none, **{change: 0.5})(images)
     assert ((changed - images).abs().amax((1, 2, 3)) > 1e-4).float().mean() == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_method_without_a_masked_pass_refuses_mics_weight(run, folders):
+    assert "no masked pass" in run("train", *tiny_overrides(folders), "preset=quick", "loss=mic", fails=True)
