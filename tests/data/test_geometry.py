@@ -18,7 +18,12 @@ def squares(root, place, **options):
 
 @pytest.mark.parametrize(
     ("lowest", "rightmost", "allowed"),
-    [(80, 80, ["HorizontalFlip", "RandomRotate90"]), (20, 80, ["HorizontalFlip"]), (80, 20, ["VerticalFlip"]), (20, 20, [])],
+    [
+        (80, 80, ["HorizontalFlip", "RandomRotate90"]),
+        (20, 80, ["HorizontalFlip"]),
+        (80, 20, ["VerticalFlip"]),
+        (20, 20, []),
+    ],
 )
 def test_no_flip_moves_a_class_from_the_side_where_it_keeps(tmp_path, lowest, rightmost, allowed):
     assert squares(tmp_path, lambda rng: rng.integers([lowest, rightmost]), symmetries=True).symmetries == allowed

@@ -20,7 +20,9 @@ def test_quick_trains_on_the_source_first_and_its_baseline_gets_the_same(run, fo
     assert DAFormerModule.load_from_checkpoint("run").method.labeller.teacher.trained
 
     run(*command, "schedule.steps=7", "regime=source_only", "run_dir=baseline")
-    assert [row["loss/source"] for row in RunFolder(Path("baseline")).history()] == [row["loss/source"] for row in rows[:7]]
+    assert [row["loss/source"] for row in RunFolder(Path("baseline")).history()] == [
+        row["loss/source"] for row in rows[:7]
+    ]
 
 
 def test_a_trained_teacher_moves_slowly_from_the_start_and_uses_running_statistics():

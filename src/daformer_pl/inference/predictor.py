@@ -19,7 +19,6 @@ from daformer_pl.data.picture import picture_of
 from daformer_pl.data.raster import MAX_PIXELS, Raster
 from daformer_pl.data.storage import File
 from daformer_pl.inference.checkpoint import load_model
-from daformer_pl.models.linear import packed_weights
 from daformer_pl.models.segmentor import Segmentor
 from daformer_pl.models.tiling import averaged, segment
 
@@ -113,7 +112,7 @@ class Predictor:
         """For equally large images that are conformed and resized already. The results have `size`."""
         device, tiling = self.network.mean.device, self.preprocessing
         batch = torch.from_numpy(np.stack(images)).to(device)
-        with autocast(self.precision, device.type), packed_weights(self.network):
+        with autocast(self.precision, device.type):
             network = averaged(self.network, self.flip, self.scales)
             classes, certainty = segment(
                 network, batch, size, tiling.tile, tiling.overlap, confidence, self.network.grid

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
@@ -12,6 +11,7 @@ from torch.utils.data import DataLoader
 from daformer_pl.core.batch import Needs, TrainingBatch, ValidationImages
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.labels import LabelSet
+from daformer_pl.core.options import Config
 from daformer_pl.core.preprocessing import Pages, Preprocessing
 from daformer_pl.data.cache import ArrayCache
 from daformer_pl.data.consistency import usual_bands
@@ -96,7 +96,7 @@ class DomainDataModule(FeedingDataModule):
         derived = {"bands": bands, "tile": tile, "overlap": tile // 8, **self._reading("value_range" not in given)}
         return Preprocessing.parse({**derived, "resize": [*target, *validation, *source][0].box, **given}, "data")
 
-    def _reading(self, measure: bool) -> dict[str, Any]:
+    def _reading(self, measure: bool) -> Config:
         """How further images are to be read: above all, as the target's are."""
         survey = self.survey
         deployed = survey.target or survey.validation or survey.source

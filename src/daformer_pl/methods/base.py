@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from daformer_pl.core.batch import Needs
+from daformer_pl.core.errors import UserError
 from daformer_pl.core.labels import LabelSet
 from daformer_pl.core.optim import Schedule
 from daformer_pl.core.options import Options
@@ -80,7 +81,7 @@ class MethodModule(nn.Module):
 
     def passes(self) -> list[StudentPass]:
         """Asked at every step."""
-        raise NotImplementedError(f"{type(self).__name__} must list its passes.")
+        raise UserError(f"The method {type(self).__name__} must list the student's passes. Define `passes`.")
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
         """Further ones, for parameters of its own. They step together with the student's."""

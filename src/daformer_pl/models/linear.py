@@ -1,14 +1,10 @@
 """Matrix products, by oneDNN's fastest route on a CPU. Other devices and exported graphs get PyTorch's own."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-
-TYPICAL_ROWS = 1024  # oneDNN chooses a layout by them
 
 
 def on_tuned_cpu(inputs: Tensor) -> bool:
@@ -57,25 +53,8 @@ class _BiasedInPassing(torch.autograd.Function):
 
 
 class Linear(nn.Linear):
-    packed: Tensor | None = None
-
     def forward(self, input: Tensor) -> Tensor:
-        if (packed := self.packed) is not None:
-            return torch.ops.mkldnn._linear_pointwise(input.bfloat16(), packed, self.bias, "none", [], "")
         return linear(input, self.weight, self.bias)
-
-
-@contextmanager
-def packed_weights(network: nn.Module) -> Iterator[None]:
-    """For several passes without gradients: rounds and lays out the weights once, where each pass would."""
-    layers = [each for each in network.modules() if isinstance(each, Linear) and on_tuned_cpu(each.weight)]
-    for layer in layers if _autocasts_to_native_bf16() else ():
-        layer.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach().bfloat16(), TYPICAL_ROWS)
-    try:
-        yield
-    finally:
-        for layer in layers:
-            layer.packed = None
 
 
 class Doubling(nn.ConvTranspose2d):

@@ -1,13 +1,12 @@
 """The `check` command: all that can be known about the data without training."""
 
-from typing import Any
-
 import numpy as np
 
 from daformer_pl.core.batch import TRUSTED
 from daformer_pl.core.drawing import colourise, displayable, overlay, save_picture, sheet
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.labels import LabelSet
+from daformer_pl.core.options import Config
 from daformer_pl.data.own_output import CHECKED
 from daformer_pl.data.streams import SourceStream, TargetStream
 from daformer_pl.data.survey import Survey
@@ -19,7 +18,7 @@ from daformer_pl.runs.settings import Settings
 SHEET_ROWS, CROPS_PER_ROW = 6, 2
 
 
-def check(config: dict[str, Any]) -> None:
+def check(config: Config) -> None:
     settings = Settings.parse(config)
     assert settings.run_dir is not None
     path = settings.run_dir / "check.jpg"

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_va
 
 from daformer_pl.core.errors import UserError, unknown_choice
 from daformer_pl.core.labels import LABEL_SETS, Colour, LabelSet
-from daformer_pl.core.options import Options, Share, Weight
+from daformer_pl.core.options import Config, Options, Share, Weight
 from daformer_pl.core.preprocessing import Pages, Preprocessing
 from daformer_pl.data.description import ImageSet
 from daformer_pl.data.public import PUBLIC_SETS
@@ -42,20 +42,20 @@ class DataSettings(Options):
     batch_size: PositiveInt
     workers: NonNegativeInt | None
     cache_gb: Weight
-    augment: list[str | dict[str, dict[str, Any]]]
+    augment: list[str | dict[str, Config]]
     zoom: Annotated[float, Field(ge=0, le=3)] = 0
     symmetries: bool = False
     max_class_share: Share | None
     ignored_rows: tuple[NonNegativeInt, NonNegativeInt]
-    rcs: dict[str, Any]
-    source: dict[str, Any]
-    target: dict[str, Any]
-    labelled_target: dict[str, Any]
-    val: dict[str, Any]
+    rcs: Config
+    source: Config
+    target: Config
+    labelled_target: Config
+    val: Config
 
     @field_validator(*ROLES)
     @classmethod
-    def _only_known_keys(cls, keys: dict[str, Any]) -> dict[str, Any]:
+    def _only_known_keys(cls, keys: Config) -> Config:
         for key in keys:
             if key not in SET_KEYS:
                 hint = " Put a space after each colon." if ":" in key else ""
@@ -90,7 +90,7 @@ class DataSettings(Options):
             raise UserError("Two sets of data.val have the same name. Tell them apart with data.val.name=[a,b].")
         return sets
 
-    def _image_set(self, entry: dict[str, Any], role: str) -> ImageSet:
+    def _image_set(self, entry: Config, role: str) -> ImageSet:
         fields = {key: value for key, value in entry.items() if value is not None}
         if "images" in fields:  # the user's folder takes a preset's place, at the preset's scale
             replaced = PUBLIC_SETS.get(fields.pop("dataset", ""))

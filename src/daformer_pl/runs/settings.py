@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import torch
 from pydantic import NonNegativeInt, PositiveInt, model_validator
@@ -84,7 +84,7 @@ class Settings(Options):
     file: str | None
     init: UserPath | None
     row: str | None
-    sweep: dict[str, Any] | None
+    sweep: Config | None
     data: DataSettings
     encoder: EncoderSettings
     decoder: DecoderSettings

@@ -192,8 +192,8 @@ def _endings(module: DAFormerModule, folder: RunFolder) -> Iterator[None]:
         raise SystemExit(128 + signal.SIGTERM) from None
     except torch.OutOfMemoryError as error:
         raise UserError(
-            "The GPU is out of memory. Pass trainer.activation_checkpointing=true, or lower data.batch_size "
-            "(schedule.accumulate makes up for it), data.crop or data.tile."
+            "The GPU is out of memory. Pass trainer.compile=false or trainer.activation_checkpointing=true, or lower "
+            "data.batch_size (schedule.accumulate makes up for it), data.crop or data.tile."
         ) from error
     except UserError:
         if is_first_process():

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from daformer_pl.core.batch import PADDING, TRUSTED, Crops
+from daformer_pl.core.errors import UserError
 from daformer_pl.uda import mixing
 from daformer_pl.uda.augment import Augmentation
 from daformer_pl.uda.pseudo_labels import PseudoLabels
@@ -27,14 +28,20 @@ def source_view(inputs: Inputs, augment: Augmentation) -> View:
 
 def target_view(inputs: Inputs) -> View:
     """The target crop as it is. It has no labels, and its real, trusted pixels weigh 1."""
-    assert inputs.target is not None
+    if inputs.target is None:
+        raise UserError("A pass needs the target. Set `uses_target = True` on its method.")
     return View(inputs.target.images, inputs.target.labels, (inputs.target.regions == TRUSTED).float())
+
+
+def _labelled_target(inputs: Inputs) -> tuple[Crops, PseudoLabels]:
+    if inputs.target is None or inputs.pseudo is None:
+        raise UserError("A pass needs pseudo-labels. Subclass DAFormer, or set them in the method's `prepare`.")
+    return inputs.target, inputs.pseudo
 
 
 def mixed_view(inputs: Inputs, augment: Augmentation, class_mix: bool | Literal["box"]) -> View:
     """Half of the source crop's classes, or a box of it, pasted onto the target crop, then the strong augmentation."""
-    source, _, target, pseudo = inputs
-    assert target is not None and pseudo is not None
+    source, (target, pseudo) = inputs.source, _labelled_target(inputs)
     if class_mix == "box":
         pasted = mixing.box_mask(source.labels) & (source.regions != PADDING)
     else:
@@ -48,8 +55,7 @@ def mixed_view(inputs: Inputs, augment: Augmentation, class_mix: bool | Literal[
 
 def masked_view(inputs: Inputs, augment: Augmentation, block: int, ratio: float) -> View:
     """MIC: the augmented target crop with most of its blocks hidden."""
-    _, mean_colour, target, pseudo = inputs
-    assert target is not None and pseudo is not None
+    mean_colour, (target, pseudo) = inputs.mean_colour, _labelled_target(inputs)
     images = augment(target.images)
     return View(
         torch.where(mixing.block_mask(images, block, ratio), mean_colour, images), pseudo.labels, pseudo.weights
