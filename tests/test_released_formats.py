@@ -54,3 +54,16 @@ def test_an_aligned_run_of_release_0_2_resumes_without_the_later_statistics(fold
     torch.save(checkpoint, "old.ckpt")
     resumed, whole = (trainer.lightning_module.method.labeller.policy for trainer in (fit("old.ckpt"), fit()))
     assert torch.equal(resumed.expected, whole.expected)
+
+
+def test_format_2(run):
+    """A run stopped in the second of its stages, at step 4 of 6, with its data and its slim export."""
+    zipfile.ZipFile(Path(__file__).with_name("format_2.zip")).extractall()
+    assert load_model("slim.safetensors").card.step == 4
+    assert (
+        DAFormerModule.load_from_checkpoint("run").method.labeller.teacher.network.decoder.classifier.weight == 2**-7
+    ).all()
+    assert "its log reaches step 4" in run("report", "run")
+    text = run("train", *load_json("run/run.json")["starts"][0]["overrides"])
+    assert "from step 4" in text and "Stage source" not in text
+    assert load_json("run/metrics.json")["step"] == 6
