@@ -33,7 +33,7 @@ def test_tiles_cover_every_pixel_with_the_mean_of_their_logits(height, width, ti
 
 def test_only_windows_that_overlap_for_their_seams_are_trimmed():
     def windows(*arguments):
-        return [(each.start, each.stop) for each in tiling._windows(*arguments)]
+        return [(each.start, each.stop) for each, _ in tiling.Windows(*arguments).spans(1)]
 
     assert windows(512, 396, 49, 11) == [(0, 352), (160, 512)]
     assert windows(1000, 396, 49, 11) == [(0, 396), (347, 699), (648, 1000)]

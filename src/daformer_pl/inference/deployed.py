@@ -1,8 +1,10 @@
-"""What `Predictor` does to an image of one tile, in tensor operations that can be exported for any image size."""
+"""What `Predictor` does to an image, in tensor operations that can be exported for any image size."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from itertools import product
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from daformer_pl.core.labels import IGNORE
@@ -11,11 +13,21 @@ from daformer_pl.core.tensors import resize
 from daformer_pl.data.picture import FILL_VALUES, HUGE
 from daformer_pl.inference.checkpoint import TrainedModel
 from daformer_pl.models.segmentor import MIN_SIDE
+from daformer_pl.models.tiling import Windows, larger, smaller
 
-# Unlike max and min, these leave a traced size open.
-_larger: Callable[..., int] = torch.sym_max  # type: ignore[assignment]
-_smaller: Callable[..., int] = torch.sym_min  # type: ignore[assignment]
 _IMAGE = (1, 2, 3)  # the axes of one image of a batch
+
+
+class OneWindow(nn.Module):
+    """From B×C×H×W images in [0, 1] to logits of that height and width."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> Tensor:
+        size = images.shape[-2:]
+        return resize(self.network(resize(images, tuple(larger(side, MIN_SIDE) for side in size))), size)
 
 
 class Deployed(nn.Module):
@@ -26,7 +38,7 @@ class Deployed(nn.Module):
 
     def __init__(self, model: TrainedModel, resized: bool = True) -> None:
         super().__init__()
-        self.network = model.network
+        self.window, self.grid, self.classes = OneWindow(model.network), model.network.grid, len(model.card.labels)
         self.how = model.card.preprocessing.model_copy(update={} if resized else {"resize": None})
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
@@ -38,11 +50,38 @@ class Deployed(nn.Module):
         empty = missing.all(1, keepdim=True)
         blank = torch.tensor(self.how.blank, dtype=torch.float32).view(-1, 1, 1)
         scaled = torch.where(empty, blank, self._scaled(image, missing))
-        if self.how.resize:
-            logits = resize(self._logits(resize(scaled, self._fitted(*image.shape[-2:]))), image.shape[-2:])
+        size = image.shape[-2:]
+        scaled = resize(scaled, self._fitted(*size)) if self.how.resize else scaled
+        if self.tiles(size if all(isinstance(side, int) for side in size) else None):  # not if traced as open
+            rows, columns = (Windows(side, self.how.tile, self.how.overlap, self.grid) for side in scaled.shape[-2:])
+            total = self.summed(scaled, rows, columns, size)
+            logits = total[:, :-1] / total[:, -1:]
         else:
-            logits = self._logits(scaled)
+            logits = resize(self.window(scaled), size) if self.how.resize else self.window(scaled)
         return logits, logits.argmax(1).masked_fill(empty[:, 0], IGNORE)
+
+    def tiles(self, size: tuple[int, ...] | None) -> bool:
+        """Whether an image of that size, or with None of any size, may need several windows."""
+        seen = self._fitted(*size) if size and self.how.resize else size or self.how.resize
+        return self.how.tile is not None and (seen is None or max(seen) > self.how.tile)
+
+    def summed(self, images: Tensor, rows: Windows, columns: Windows, size: tuple[int, ...]) -> Tensor:
+        """The windows' logits added up at `size`, and in a last plane their number.
+
+        Those of one shape are a batch, so that a graph holds few copies of the network.
+        """
+        alike = defaultdict(list)
+        for (row, down), (column, across) in product(rows.spans(size[0]), columns.spans(size[1])):
+            crop = images[..., row, column]
+            alike[crop.shape[-2:]].append((crop, down, across))
+        total = images.new_zeros(())
+        for group in alike.values():
+            results = self.window(torch.cat([crop for crop, _, _ in group])).unflatten(0, (len(group), -1))
+            for index, (_, down, across) in enumerate(group):
+                part = resize(results[index], (down.stop - down.start, across.stop - across.start))
+                part = F.pad(part, (0, 0, 0, 0, 0, 1), value=1.0)
+                total = total + F.pad(part, (across.start, size[1] - across.stop, down.start, size[0] - down.stop))
+        return total
 
     def _missing(self, image: Tensor) -> Tensor:
         missing = image != image
@@ -74,7 +113,7 @@ class Deployed(nn.Module):
         weights = (~missing).float()
         for axis in (2, 3):
             side = image.shape[axis]
-            step = _larger(1, side // LEVELS_GRID)
+            step = larger(1, side // LEVELS_GRID)
             grid = torch.arange((side + step - 1) // step) * step
             image, weights = image.index_select(axis, grid), weights.index_select(axis, grid)
         counts = weights.sum((2, 3)).clamp(min=1)
@@ -91,17 +130,13 @@ class Deployed(nn.Module):
         """`fitted_size`, in whole numbers."""
         assert self.how.resize
         ends = (
-            (max(self.how.resize), _larger(height, width)),
-            (min(self.how.resize), _smaller(height, width)),
+            (max(self.how.resize), larger(height, width)),
+            (min(self.how.resize), smaller(height, width)),
         )
         return tuple(
-            _larger(1, _smaller(*((2 * side * wanted + now) // (2 * now) for wanted, now in ends)))
+            larger(1, smaller(*((2 * side * wanted + now) // (2 * now) for wanted, now in ends)))
             for side in (height, width)
         )
-
-    def _logits(self, images: Tensor) -> Tensor:
-        size = images.shape[-2:]
-        return resize(self.network(resize(images, tuple(_larger(side, MIN_SIDE) for side in size))), size)
 
     def example(self, batch: int, height: int, width: int) -> Tensor:
         select, generator = self.how.select, torch.Generator().manual_seed(0)

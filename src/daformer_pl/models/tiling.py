@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from daformer_pl.core.tensors import resize, resized_rows, to_unit_range, window_starts
+from daformer_pl.core.tensors import resize, resized_rows, to_unit_range
 from daformer_pl.models.segmentor import MIN_SIDE
 
 BATCH_PIXELS = 1 << 20  # on a GPU, small windows go through the network together
@@ -16,6 +16,11 @@ MOST_TRIMMED = 1 / 8  # of a window, whose context the network needs
 STRIP_VALUES = 1 << 22  # full-size logits exist only this many at a time
 
 Network = Callable[[Tensor], Tensor]
+Index = TypeVar("Index", int, Tensor)
+
+# Unlike max and min, these leave a traced size open.
+larger: Callable[..., int] = torch.sym_max  # type: ignore[assignment]
+smaller: Callable[..., int] = torch.sym_min  # type: ignore[assignment]
 
 
 class Segmentation(NamedTuple):
@@ -41,28 +46,39 @@ def averaged(network: Network, flip: bool = False, scales: Sequence[float] = (1.
     return run
 
 
-def _windows(length: int, tile: int | None, overlap: int, grid: int) -> list[slice]:
-    tile = min(tile or length, length)
-    windows = [slice(start, start + tile) for start in window_starts(length, tile, max(1, tile - overlap))]
-    # The last window ends at the edge, so it may all but repeat its neighbour. Where windows overlap only to hide their
-    # seams, these two give up the excess, in whole cells of the network's grid.
-    if len(windows) > 1 and 4 * overlap <= tile:
-        before, last = windows[-2:]
-        spare = (
-            min((before.stop - last.start - overlap) // 2, int(tile * MOST_TRIMMED), max(tile - MIN_SIDE, 0))
-            // grid
-            * grid
-        )
-        windows[-2:] = slice(before.start, before.stop - spare), slice(last.start + spare, length)
-    return windows
+class Windows(NamedTuple):
+    """Those along one axis. Nothing branches on `length` or on an index, so an exported graph can leave both open."""
 
+    length: int
+    tile: int | None
+    overlap: int
+    grid: int
 
-def _spans(length: int, output: int, tile: int | None, overlap: int, grid: int) -> list[tuple[slice, slice]]:
-    """Each window's extent along one axis, in the input and in the output."""
-    return [
-        (window, slice(window.start * output // length, window.stop * output // length))
-        for window in _windows(length, tile, overlap, grid)
-    ]
+    @property
+    def number(self) -> int:
+        if self.tile is None:
+            return 1
+        stride = self.tile - self.overlap
+        return (larger(self.length - self.tile, 0) + stride - 1) // stride + 1
+
+    def extent(self, index: Index, output: int) -> tuple[Index, Index, Index, Index]:
+        """Where that window starts and stops, in the input and then in an output of length `output`."""
+        tile, number = self.tile or self.length, self.number
+        start = index * (tile - self.overlap)
+        excess = (number - 1) * (tile - self.overlap) + tile - self.length
+        # The last window ends at the edge, so it may all but repeat its neighbour. Where windows overlap only to hide
+        # their seams, these two give up the excess, in whole cells of the network's grid.
+        most = min(int(tile * MOST_TRIMMED), max(tile - MIN_SIDE, 0)) if self.tile and 4 * self.overlap <= tile else 0
+        shift = smaller(excess, (number - 1) * tile)  # a lone window is cut short, not moved
+        spare = smaller(shift // 2, most) // self.grid * self.grid
+        is_last, is_before_last = (index + 1) // number, (index + 2) // number - (index + 1) // number
+        start, stop = start - is_last * (shift - spare), start + tile - is_last * excess - is_before_last * spare
+        return start, stop, start * output // self.length, stop * output // self.length
+
+    def spans(self, output: int) -> list[tuple[slice, slice]]:
+        """Each window's extent in the input and in the output."""
+        extents = (self.extent(index, output) for index in range(self.number))
+        return [(slice(*each[:2]), slice(*each[2:])) for each in extents]
 
 
 def _batches(crops: list[Tensor]) -> Iterator[list[Tensor]]:
@@ -86,7 +102,8 @@ def segment(
     `grid` is the network's `Segmentor.grid`.
     """
     batch, height, width, _ = images.shape
-    rows, columns = _spans(height, size[0], tile, overlap, grid), _spans(width, size[1], tile, overlap, grid)
+    rows = Windows(height, tile, overlap, grid).spans(size[0])
+    columns = Windows(width, tile, overlap, grid).spans(size[1])
 
     def row_of_windows(row: slice) -> list[Tensor]:
         results: list[Tensor] = []
