@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
 from itertools import chain
 
@@ -13,7 +13,6 @@ from daformer_pl.core.preprocessing import take_bands, used_bands
 from daformer_pl.data.decoding import read_image
 from daformer_pl.data.fingerprints import fingerprint, is_whole
 from daformer_pl.data.inventory import Inventory, Record
-from daformer_pl.data.pairing import Pair
 from daformer_pl.data.storage import File
 
 # A copy in another format is found through its mask: images whose masks are alike are decoded and compared.
@@ -41,26 +40,26 @@ def is_blank(file: File, record: Record) -> bool:
 class Copies:
     """Among the `trained` sets. Only files that fingerprints or masks point to are read."""
 
-    def __init__(self, trained: Sequence[Inventory], fingerprints: Mapping[File, str]) -> None:
-        self.trained, self.fingerprints = trained, fingerprints
+    def __init__(self, trained: Sequence[Inventory]) -> None:
+        self.trained = trained
         self.alike: dict[Hashable, list[Place]] = defaultdict(list)
         self._found: dict[Hashable, list[Place]] = {}
         self.are_few = sum(map(len, trained)) <= FEW_IMAGES
         for number, inventory in enumerate(trained):
-            for row, (pair, record) in enumerate(zip(inventory.pairs, inventory.records, strict=True)):
+            for row, record in enumerate(inventory.records):
                 place = number, row
-                self.alike[fingerprints[pair.image], record.page].append(place)
-                self.alike[self._mask_key(pair, record)].append(place)
-        self._bytes_of = cache(lambda file: known if is_whole(known := fingerprints[file]) else fingerprint(file))
+                self.alike[record.fingerprint, record.page].append(place)
+                self.alike[self._mask_key(record)].append(place)
+        self._bytes_of = cache(lambda file, known: known if is_whole(known) else fingerprint(file))
         self._pixels_of = cache(lambda file, page: hashlib.sha256(_pixels(file, page).tobytes()).digest())
 
-    def _mask_key(self, pair: Pair, record: Record) -> Hashable:
-        if self.are_few or len(record.classes) >= TELLING_CLASSES or pair.mask is None:
+    def _mask_key(self, record: Record) -> Hashable:
+        if self.are_few or len(record.classes) >= TELLING_CLASSES:
             return record.height, record.width, *record.pixels
-        return self.fingerprints[pair.mask], "mask", record.page
+        return record.mask_fingerprint, "mask", record.page
 
-    def _with_like_masks(self, pair: Pair, record: Record) -> list[Place]:
-        places = self.alike.get(self._mask_key(pair, record), [])
+    def _with_like_masks(self, record: Record) -> list[Place]:
+        places = self.alike.get(self._mask_key(record), [])
         is_small_job = self.are_few and len(places) * record.height * record.width <= FEW_PIXELS
         return places if is_small_job or (len(record.classes) > 1 and len(places) <= MOST_ALIKE) else []
 
@@ -70,15 +69,15 @@ class Copies:
 
     def of(self, inventory: Inventory, row: int) -> Sequence[Place]:
         """Where that image is trained on, which includes itself if it is. Nowhere, for one of several blank ones."""
-        pair, record = inventory.pairs[row], inventory.records[row]
-        file, start = pair.image, (self.fingerprints[pair.image], record.page)
-        same_start, suspects = self.alike.get(start, []), self._with_like_masks(pair, record)
+        file, record = inventory.pairs[row].image, inventory.records[row]
+        same_start, suspects = self.alike.get((record.fingerprint, record.page), []), self._with_like_masks(record)
         if all(self._image(place) == (file, record.page) for place in chain(same_start, suspects)):
             return same_start
         # Worked out once for each content, however many files hold it
-        content = self._bytes_of(file), record.page, self._mask_key(pair, record)
+        whole = self._bytes_of(file, record.fingerprint)
+        content = whole, record.page, self._mask_key(record)
         if content not in self._found:
-            found = {place for place in same_start if self._bytes_of(self._image(place)[0]) == content[0]}
+            found = {each for each in same_start if self._bytes_of(self._image(each)[0], record.fingerprint) == whole}
             for place in set(suspects) - found:
                 if self._pixels_of(*self._image(place)) == self._pixels_of(file, record.page):
                     found.add(place)

@@ -12,6 +12,7 @@ from daformer_pl.core.labels import IGNORE
 from daformer_pl.core.preprocessing import finite, real_pixels, take_bands, used_bands
 from daformer_pl.data.decoding import plain_header, read_pages, read_raster
 from daformer_pl.data.description import ImageSet
+from daformer_pl.data.fingerprints import FIRST_PART, fingerprint
 from daformer_pl.data.masks import MaskReader
 from daformer_pl.data.measuring import Measured, measure
 from daformer_pl.data.pairing import Pair
@@ -32,6 +33,7 @@ class Record(NamedTuple):
     gaps: some of its pixels have no data. no_data: the value that it declares for them.
     cutout: its gaps are transparency, and hold nearly all of its first class.
     orientation, mask_turn: the EXIF orientation of the image if its mask has none, and that to be given to the mask.
+    fingerprint, mask_fingerprint: of the files that it lies in.
     """
 
     height: int
@@ -50,6 +52,8 @@ class Record(NamedTuple):
     cutout: bool = False
     orientation: int = 1
     mask_turn: int = 1
+    fingerprint: str = ""
+    mask_fingerprint: str = ""
 
 
 class Findings(NamedTuple):
@@ -72,8 +76,12 @@ class Inspector:
     thorough: bool
 
     def __call__(self, pair: Pair) -> Findings:
+        # To open a small file takes about as long as to read it.
+        pair = Pair(pair.name, pair.image.held(FIRST_PART), pair.mask and pair.mask.held(FIRST_PART))
         try:
-            return Findings(list(self._records(pair)), [])
+            records = list(self._records(pair))
+            prints = fingerprint(pair.image, whole=False), fingerprint(pair.mask) if pair.mask else ""
+            return Findings([Record._make(record[: -len(prints)] + prints) for record in records], [])
         except UserError as error:
             problems = [str(error)]
         try:  # so that one look finds the faults of both files
@@ -175,7 +183,7 @@ class Inspector:
             )
         counts = histogram(without_gaps(ids, real))[:IGNORE]
         return record._replace(
-            classes=tuple(np.flatnonzero(counts).tolist()),
+            classes=tuple(counts.nonzero()[0].tolist()),
             pixels=tuple(counts[counts > 0].tolist()),
             cutout=record.cutout and bool(10 * counts[0] < np.count_nonzero(ids == 0)),
             legend=mask.legend,

@@ -1,9 +1,10 @@
 """What is in every file of a set, found in parallel and cached by file."""
 
 import logging
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from tqdm import tqdm
@@ -20,7 +21,7 @@ from daformer_pl.data.pairing import Pair, find_pairs
 
 log = logging.getLogger(__name__)
 
-READING_VERSION = 3  # in the keys of the caches: raise it when any file is read differently
+READING_VERSION = 4  # in the keys of the caches: raise it when any file is read differently
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def _inspect_in_parallel(pairs: list[Pair], inspector: Inspector, title: str) ->
     return results
 
 
-def _record(fields: Any) -> Record:
+def _record(fields: Iterable[object]) -> Record:
     """From a record itself, or from its JSON."""
     record = Record._make(fields)
     return record._replace(values=Measured(*record.values)) if record.values else record

@@ -15,8 +15,9 @@ _AREA = np.ones((5, 5), np.uint8)  # wider than a soft edge
 def histogram(mask: np.ndarray) -> np.ndarray:
     """The number of pixels of each of a uint8 mask's 256 values."""
     rows = max(1, (1 << 24) // mask.shape[1])  # OpenCV returns float32, which is exact up to 2²⁴
-    parts = (cv2.calcHist([mask[top : top + rows]], [0], None, [256], [0, 256]) for top in range(0, len(mask), rows))
-    return sum((part.ravel().astype(np.int64) for part in parts), np.zeros(256, np.int64))
+    if len(mask) > rows:
+        return np.sum([histogram(mask[top : top + rows]) for top in range(0, len(mask), rows)], axis=0)
+    return cv2.calcHist([mask], [0], None, [256], [0, 256]).ravel().astype(np.int64)
 
 
 def is_black_and_white(plane: np.ndarray, values: list[int], lossy: bool) -> bool:

@@ -1,9 +1,11 @@
 """Finding and opening files, in folders and in zip archives."""
 
+import io
 import os
 import unicodedata
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
@@ -25,6 +27,22 @@ class File(NamedTuple):
 
     def open(self, buffered: bool = True) -> IO[bytes]:
         return _archive(self.path).open(self.member) if self.member else open(self.path, "rb", -1 if buffered else 0)
+
+    def held(self, most: int) -> "File":
+        """Read once and kept in memory, if it has no more than `most` bytes."""
+        if self.version[0] <= most:
+            with suppress(Exception), self.open(buffered=False) as stream:  # whoever reads it next tells what is wrong
+                held = _HeldFile(*self)
+                held.content = stream.read()
+                return held
+        return self
+
+
+class _HeldFile(File):
+    content: bytes
+
+    def open(self, buffered: bool = True) -> IO[bytes]:
+        return io.BytesIO(self.content)
 
 
 def _version(stat: os.stat_result) -> tuple[int, ...]:

@@ -18,9 +18,7 @@ from daformer_pl.core.preprocessing import fitted_size
 from daformer_pl.data.consistency import inconsistencies, usual_bands
 from daformer_pl.data.copies import Copies, Place
 from daformer_pl.data.description import ImageSet
-from daformer_pl.data.fingerprints import fingerprints_of
 from daformer_pl.data.inventory import Inventory, take_inventory
-from daformer_pl.data.storage import File
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +44,6 @@ class Survey:
     target: list[Inventory]
     validation: list[Inventory]
     problems: list[str]
-    fingerprints: dict[File, str]
 
     @classmethod
     @_without_full_collections()
@@ -60,26 +57,21 @@ class Survey:
         thorough: bool = False,
     ) -> Self:
         problems: list[str] = []
-        fingerprints: dict[File, str] = {}
 
         def inventories(sets: Sequence[ImageSet], labelled: bool) -> list[Inventory]:
             found = []
             for image_set in sets:
                 try:
-                    inventory = take_inventory(image_set, labels, labelled, problems, select, thorough)
-                    fingerprints.update(fingerprints_of(inventory))
-                    found.append(inventory)
+                    found.append(take_inventory(image_set, labels, labelled, problems, select, thorough))
                 except UserError as error:
                     problems.append(str(error))
             return [inventory for inventory in found if len(inventory)]
 
-        survey = cls(
-            inventories(source, True), inventories(target, False), inventories(validation, True), problems, fingerprints
-        )
+        survey = cls(inventories(source, True), inventories(target, False), inventories(validation, True), problems)
         if not problems:
             survey._check_classes(labels)
         problems += inconsistencies(survey.inventories)
-        leaks = Copies(survey.source, fingerprints).leaks(survey.validation) if survey.validation else ()
+        leaks = Copies(survey.source).leaks(survey.validation) if survey.validation else ()
         return replace(survey, problems=[*_merged(problems), *leaks])
 
     def require_sound(self) -> None:
@@ -141,7 +133,7 @@ class Survey:
         spare = shows.sum(0) // 2
         held = np.zeros(len(first), bool)
         trained = [np.ones(len(inventory), bool) for inventory in self.source]
-        copies = Copies(self.source, self.fingerprints)
+        copies = Copies(self.source)
         too_common: set[Place] = set()
         for index in np.argsort([digest(pair.name) for pair in first.pairs]).tolist():
             if not wanted:

@@ -9,19 +9,18 @@ from daformer_pl.core.files import digest, write_text
 from daformer_pl.core.run_folder import Entry, RunFolder
 from daformer_pl.data.copies import is_blank
 from daformer_pl.data.fingerprints import is_whole
-from daformer_pl.data.storage import File
 from daformer_pl.data.survey import HOLDOUT, Survey
 
 ROLES = "source", "target", "validation"
 
 
 def _entries(survey: Survey, role: str) -> list[list[Entry]]:
-    def content(file: File | None, page: int | None) -> str:
-        return "" if file is None else survey.fingerprints[file] + ("" if page is None else f"/{page}")
+    def content(fingerprint: str, page: int | None) -> str:
+        return f"{fingerprint}/{page}" if fingerprint and page is not None else fingerprint
 
     return [
         [
-            (pair.name, content(pair.image, record.page), content(pair.mask, record.page))
+            (pair.name, content(record.fingerprint, record.page), content(record.mask_fingerprint, record.page))
             for pair, record in zip(inventory.pairs, inventory.records, strict=True)
         ]
         for inventory in getattr(survey, role)
