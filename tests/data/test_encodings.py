@@ -194,3 +194,29 @@ def test_pages_of_different_sizes_are_not_dropped():
     image.save("a.tif", save_all=True, append_images=[image.resize((70, 60))])
     with pytest.raises(UserError, match="pages of different sizes"):
         read_image(File("a.tif"))
+
+
+@pytest.mark.parametrize("suffix", [".gif", ".png", ".webp"])
+def test_an_animation_is_not_taken_for_its_first_frame(suffix):
+    image, mask = scene(0)
+    pillow(suffix, save_all=True, append_images=[Image.fromarray(scene(1)[0])])("i/a", image)
+    pillow(".png")("m/a", mask)
+    with pytest.raises(UserError, match=rf"a\{suffix} is an animation.*Save each frame"):
+        folder_data(target=False).streams()
+
+
+def test_a_photographs_preview_is_no_frame():
+    file = pillow(".jpg", format="MPO", save_all=True, append_images=[Image.new("RGB", (8, 6))])("a", scene(0)[0])
+    assert read_image(file).shape == (64, 80, 3)
+
+
+def test_a_batch_of_one_is_that_image():
+    image = np.random.default_rng(0).random((40, 50, 6), np.float32)
+    assert np.array_equal(read_image(tiff()("a", image.transpose(2, 0, 1)[None])), image)
+    assert np.array_equal(read_image(tiff()("b", image[None, None, ..., 0])), image[..., 0])
+
+
+@pytest.mark.parametrize(("names", "values"), [("abc", None), ("ab", {0: 0, "other": 1})])
+def test_class_ids_do_not_survive_jpeg(names, values):
+    with pytest.raises(UserError, match=r"a\.jpg has classes whose values its compression.*PNG"):
+        MaskReader(LabelSet(names=tuple(names)), values)(pillow(".jpg")("a", scene(1)[1].clip(0, 1)))

@@ -8,7 +8,7 @@ from writers import folder_data, gdal, pillow, tiff
 from daformer_pl import UserError
 from daformer_pl.core.batch import PADDING
 from daformer_pl.core.preprocessing import Preprocessing
-from daformer_pl.data.decoding import read_image
+from daformer_pl.data.decoding import read_image, read_raster
 from daformer_pl.data.masks import MaskReader
 
 IMAGE, IDS = scene(0, (64, 64))
@@ -161,3 +161,19 @@ def test_augmentation_cannot_change_the_scale(name):
     pair(png, IMAGE)
     with pytest.raises(UserError, match=f"remove {name}"):
         folder_data(augment=[name]).streams()
+
+
+@pytest.mark.parametrize("rim", [-9000, -3000])
+def test_a_fill_that_resampling_has_blended_sets_no_range(rim):
+    image, mask = scene(0)
+    image = image[..., 0] / np.float32(255)
+    image[:, :6], image[:, 6] = -9999, rim
+    tiff()("i/a", image), pillow(".png")("m/a", mask)
+    expected = image[:, 7:].min(), image[:, 7:].max()
+    assert folder_data(target=False).preprocessing.value_range[0] == pytest.approx(expected, abs=0.01)
+
+
+def test_no_data_with_a_decimal_comma():
+    image = np.float32([[-1.5, 2], [3, 4]])
+    raster = read_raster(tiff(extratags=[(42113, "s", 0, "-1,5")])("a", image))
+    assert np.array_equal(raster.declared_empty(), image < 0)

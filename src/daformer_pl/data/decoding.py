@@ -1,9 +1,10 @@
 """Image files to arrays, with every band and bit that they hold."""
 
 import io
+import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO
 
 import imagecodecs
@@ -20,6 +21,9 @@ TIFF_SUFFIXES = (".tif", ".tiff")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".gif", ".pgm", ".jp2", *TIFF_SUFFIXES)
 
 _ENDINGS = {"PNG": b"IEND\xaeB`\x82", "JPEG": b"\xff\xd9"}
+_HEAD = 41  # bytes of a PNG up to the name of its second chunk
+_GREY, _RGB = 0, 2  # PNG's colour types
+_ANIMATIONS = "GIF", "PNG", "WEBP"  # a JPEG's further images are previews and depth maps, which no viewer shows
 
 # MAX_PIXELS, which is above the size that Pillow warns of, takes the warning's place.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -48,6 +52,11 @@ def _open_with_pillow(file: File, stream: IO[bytes]) -> Image.Image:
     image = Image.open(stream)
     if image.width * image.height > MAX_PIXELS:
         raise too_large(file)
+    if getattr(image, "is_animated", False) and image.format in _ANIMATIONS:
+        raise UserError(
+            f"{file} is an animation of several frames, where one image is needed. Save each frame as a file of its "
+            "own, or all as the pages of a TIFF."
+        )
     return image
 
 
@@ -57,6 +66,14 @@ def _orientation(image: Image.Image) -> int:
 
 def _png_bits(head: bytes) -> int:
     return head[24] if head.startswith(b"\x89PNG") else 8
+
+
+def _bare_png(head: bytes, colour_types: tuple[int, ...]) -> tuple[int, int] | None:
+    """Height and width of an 8-bit PNG with nothing but its pixels. Most of a small file's time in Pillow is saved."""
+    if not head.startswith(b"\x89PNG") or head[37:_HEAD] != b"IDAT":
+        return None
+    width, height, bits, colour_type = struct.unpack_from(">IIBB", head, 16)
+    return (height, width) if bits == 8 and colour_type in colour_types and 0 < width * height <= MAX_PIXELS else None
 
 
 def pillow_raster(image: Image.Image) -> Raster:
@@ -76,6 +93,9 @@ def pillow_raster(image: Image.Image) -> Raster:
 
 
 def _decoded(file: File, content: bytes) -> Raster:
+    if _bare_png(content, (_GREY,)):
+        with suppress(imagecodecs.PngError):  # Pillow is more lenient, and otherwise names the fault
+            return Raster(imagecodecs.png_decode(content))
     image, bits = _open_with_pillow(file, io.BytesIO(content)), _png_bits(content)
     if bits == 16 or image.format == "JPEG2000":  # Pillow cuts these to 8 bits if they have several bands
         pixels = imagecodecs.png_decode(content) if bits == 16 else imagecodecs.jpeg2k_decode(content)
@@ -119,14 +139,21 @@ def plain_header(file: File) -> tuple[int, int, int] | None:
     if str(file).lower().endswith(TIFF_SUFFIXES):
         return None
     with opened(file) as stream:
-        head = stream.read(32)
+        head = stream.read(_HEAD)
+        if size := _bare_png(head, (_GREY, _RGB)):
+            return (*size, 1) if _ends_well(file, stream, "PNG") else None
         image = _open_with_pillow(file, stream)
-        ending, orientation = _ENDINGS.get(image.format or ""), _orientation(image)
-        if ending is None or image.mode not in ("L", "RGB") or "transparency" in image.info or _png_bits(head) == 16:
+        if image.mode not in ("L", "RGB") or "transparency" in image.info or _png_bits(head) == 16:
             return None
-        if not file.member:  # to seek in an archive's member is to unpack it
-            stream.seek(-len(ending), io.SEEK_END)
-            if stream.read() != ending:
-                return None
+        orientation = _orientation(image)
         height, width = image.size if orientation in QUARTER_TURNS else image.size[::-1]
-        return height, width, orientation
+        return (height, width, orientation) if _ends_well(file, stream, image.format) else None
+
+
+def _ends_well(file: File, stream: IO[bytes], kind: str | None) -> bool:
+    if kind not in _ENDINGS:
+        return False
+    if file.member:  # to seek in an archive's member is to unpack it
+        return True
+    stream.seek(-len(_ENDINGS[kind]), io.SEEK_END)
+    return stream.read() == _ENDINGS[kind]

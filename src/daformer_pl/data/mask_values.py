@@ -104,7 +104,7 @@ class ValueTable:
             )
         raise UserError(
             f"{file} has the unknown colour {some(unknown)}. "
-            + (self._soft_remedy() if len(unknown) > MANY else self._colour_remedy(unknown[0]))
+            + (self.soft_remedy() if len(unknown) > MANY else self._colour_remedy(unknown[0]))
         )
 
     def _colour_remedy(self, colour: str) -> str:
@@ -126,11 +126,11 @@ class ValueTable:
                 )
         if None in ids:
             unknown = [value for value, found in zip(values, ids, strict=True) if found is None]
-            remedy = self._soft_remedy(values) if lossy else self._remedy(unknown)
+            remedy = self.soft_remedy(values) if lossy else self._remedy(unknown)
             raise UserError(f"{file} has the unknown value {some(unknown)}. {remedy}")
         return np.array(ids, np.uint8)
 
-    def _soft_remedy(self, values: list[int] | None = None) -> str:
+    def soft_remedy(self, values: list[int] | None = None) -> str:
         cause = "JPEG and smooth resizing blur a mask's values"
         if len(self.labels) > 2 or (values and max(values) < 16):
             return f"{cause}. Save the original masks as PNG, and resize them by nearest neighbour."
@@ -138,7 +138,7 @@ class ValueTable:
 
     def _remedy(self, unknown: list[int]) -> str:
         count = len(self.labels)
-        soft = f" {self._soft_remedy(unknown)}" if len(unknown) > MANY else ""
+        soft = f" {self.soft_remedy(unknown)}" if len(unknown) > MANY else ""
         if self.given:
             return f"Add it to data.values, as {unknown[0]}:NAME or {unknown[0]}:ignore.{soft}"
         if count == 2 and unknown == [WHITE]:

@@ -169,13 +169,15 @@ class MaskReader:
             return Mask(mapped(plane, partial(self.table.from_values, file=file)))
 
         plane, table = np.ascontiguousarray(plane, np.uint8), self.table
-        values = np.flatnonzero(histogram(plane)).tolist()
+        values = histogram(plane).nonzero()[0].tolist()
         unset = self.black_and_white and not (table.given or table.has_colours)
         listed = table.given.issuperset(values) or (table.other is not None and not lossy)
         if self.black_and_white and not listed and is_black_and_white(plane, values, lossy):
             return Mask(self._parted(plane > WHITE // 2), foreground=WHITE if unset else None)
-        ids = looked_up(plane, values, table.from_values(values, file, lossy))
-        return Mask(ids, foreground=1 if unset and 1 in values else None)
+        classes, doubt = table.from_values(values, file, lossy), None
+        if lossy and len(set(classes[np.less(values, NOISE)].tolist()) - {IGNORE}) > 1:
+            doubt = f"{file} has classes whose values its compression has mixed up. {table.soft_remedy(values)}"
+        return Mask(looked_up(plane, values, classes), foreground=1 if unset and 1 in values else None, doubt=doubt)
 
     def _parted(self, is_white: np.ndarray) -> np.ndarray:
         return is_white.astype(np.uint8) ^ np.uint8((self.black_and_white or [0])[0])

@@ -3,13 +3,16 @@
 import math
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from daformer_pl.core.preprocessing import levels
+from daformer_pl.data.picture import FILL_VALUES
 
 OUTLIERS = 1e-4  # hot and dead pixels do not set the value range
 FAR = 4  # times the span of the other values
 FEWEST_SHADES = 16  # a drawing's few flat shades are all real, however they are spaced
+_BLENDED = np.ones((7, 7), np.uint8)  # how far resampling spreads a value
 
 
 class Measured(NamedTuple):
@@ -24,10 +27,22 @@ def measure(image: np.ndarray, missing: np.ndarray | None, bands: list[int]) -> 
     step = max(1, min(image.shape[:2]) // 512)
     spans = {}
     for band in set(bands):
-        values = image[::step, ::step, band].ravel()
-        spans[band] = _span(values if missing is None else values[~missing[::step, ::step, band].ravel()])
+        spans[band] = _plane_span(
+            image[::step, ::step, band], None if missing is None else missing[::step, ::step, band]
+        )
     found = levels(image, missing).reshape(2, -1)[:, bands]
     return Measured(image.dtype.name, [spans[band] for band in bands], found.ravel().tolist())
+
+
+def _plane_span(plane: np.ndarray, missing: np.ndarray | None) -> list[float]:
+    """Without the rim of a fill, if resampling has blended the fill into it."""
+    span, fill = _span(plane.ravel() if missing is None else plane[~missing]), missing
+    if plane.dtype.kind != "u" and (lowest := float(plane.min())) in FILL_VALUES:
+        fill = plane == lowest if missing is None else missing | (plane == lowest)
+    if fill is None:
+        return span
+    inner = _span(plane[cv2.dilate(fill.astype(np.uint8), _BLENDED) == 0])
+    return inner if 0 < FAR * (inner[1] - inner[0]) < inner[0] - span[0] else span
 
 
 def _span(values: np.ndarray) -> list[float]:

@@ -4,7 +4,7 @@ GDAL knows neither the axes of ImageJ, OME and NumPy files nor all their codecs,
 """
 
 import math
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import tifffile
@@ -20,6 +20,7 @@ from daformer_pl.data.storage import File
 NARROWEST_SLICE = 32
 _COLOUR_SPACES = (PHOTOMETRIC.SEPARATED, PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB, PHOTOMETRIC.ITULAB, PHOTOMETRIC.YCBCR)
 _AIDS = tifffile.FILETYPE.REDUCEDIMAGE | tifffile.FILETYPE.MASK
+_ORIENTATION, _GDAL_NODATA = 274, 42113  # a tag is found by its number much sooner than by its name
 _JPEG = (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
 
 
@@ -30,14 +31,14 @@ class TiffImages:
         self.file, self.stream, self.tiff = file, stream, tifffile.TiffFile(stream, name="image.tif")
         self.series = self._main_series()
         first = self.series[0]
-        self.page: Any = first.keyframe
+        self.page = first.keyframe
         self.axes = _named_axes(first)
         sizes = dict(zip(self.axes, first.shape, strict=True))
         if sizes["Y"] * sizes["X"] > MAX_PIXELS:
             raise too_large(file)
         if first.dtype.kind == "c":
             raise UserError(f"{file} holds complex numbers. Save their magnitude, or their two parts as bands.")
-        if self.axes.count("Q") > 1:
+        if sum(axis == "Q" and size > 1 for axis, size in zip(self.axes, first.shape, strict=True)) > 1:
             raise UserError(
                 f"{file} is an array of shape {first.shape}, which may be slices or bands along two axes. "
                 "Save it with the bands last, or with ImageJ's axes."
@@ -52,7 +53,7 @@ class TiffImages:
         self.count = self.per_series * len(self.series)
         self.bands = first.size // (self.per_series * sizes["Y"] * sizes["X"])
 
-    def _main_series(self) -> list[Any]:
+    def _main_series(self) -> list[tifffile.TiffPageSeries]:
         """Without thumbnails, overviews and masks."""
         first, *others = self.tiff.series
         others = [each for each in others if not each.keyframe.subfiletype & _AIDS and 4 * each.size > first.size]
@@ -94,9 +95,13 @@ class TiffImages:
         samples = samples.transpose(sorted(range(len(axes)), key=lambda place: axes[place] not in "YX"))
         return samples.reshape(*samples.shape[:2], *([self.bands] if self.bands > 1 else []))
 
-    def _page(self, series: Any, number: int) -> np.ndarray:
+    def _page(self, series: tifffile.TiffPageSeries, number: int) -> np.ndarray:
         if not series.is_truncated:
-            return series[number].asarray()
+            page = series[number]
+            if page is None:
+                raise UserError(f"{self.file} lacks page {number}, as a part of a series of files does. Save it whole.")
+            return page.asarray()
+        assert series.dataoffset is not None
         self.tiff.filehandle.seek(series.dataoffset + number * self.page.nbytes)  # as ImageJ saves beyond 4 GB
         return self.tiff.filehandle.read_array(self.tiff.byteorder + series.dtype.char, self.page.size)
 
@@ -105,20 +110,21 @@ class TiffImages:
         white_is_zero = page.photometric == PHOTOMETRIC.MINISWHITE
         alpha = bool({EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA} & set(page.extrasamples[-1:]))
         # A GIS disregards the orientation, and the georeference holds for the pixels as they are stored.
-        orientation = 1 if page.is_geotiff else int(page.tags.valueof("Orientation", 1))
+        georeferenced = page.is_geotiff
+        orientation = 1 if georeferenced else int(page.tags.valueof(_ORIENTATION, 1))
         pixels = upright(pixels.astype(np.uint8) if pixels.dtype == bool else pixels, orientation)
         if page.photometric in _COLOUR_SPACES and not (
             page.compression in _JPEG and page.photometric == PHOTOMETRIC.YCBCR
         ):
             pixels, alpha = self._as_rgb(index), False
-        elif page.photometric == PHOTOMETRIC.PALETTE and pixels.ndim == 2:
+        elif page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None and pixels.ndim == 2:
             palette = (page.colormap.T >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
         elif pixels.dtype == np.uint8 and (white_is_zero or page.bitspersample in range(8)) and pixels.ndim == 2:
             palette = grey_palette(page.bitspersample, white_is_zero)
         elif pixels.dtype == np.uint8 and page.photometric == PHOTOMETRIC.RGB and page.bitspersample in range(8):
             pixels = grey_palette(page.bitspersample)[pixels, 0]
 
-        no_data = page.tags.valueof("GDAL_NODATA")  # to ask rasterio would double the time that a small tile takes
+        no_data = page.tags.valueof(_GDAL_NODATA)  # to ask rasterio would double the time that a small tile takes
         has_mask = any(series.keyframe.is_mask for series in self.tiff.series[1:])
         has_mask |= page.compression == tifffile.COMPRESSION.LERC  # which keeps NaN apart from the values
         return Raster(
@@ -126,10 +132,10 @@ class TiffImages:
             palette,
             white_is_zero=white_is_zero,
             alpha=self.bands in (2, 4) and (alpha or (page.photometric == PHOTOMETRIC.RGB and not page.extrasamples)),
-            plain_array=page.photometric != PHOTOMETRIC.RGB or (self.tiff.is_shaped and not page.is_geotiff),
+            plain_array=page.photometric != PHOTOMETRIC.RGB or (self.tiff.is_shaped and not georeferenced),
             lossy=page.compression in _JPEG,
-            georeferenced=page.is_geotiff,
-            no_data=None if no_data is None else float(no_data),
+            georeferenced=georeferenced,
+            no_data=float(str(no_data).replace(",", ".")) if no_data else None,  # as some locales write it
             absent=upright(read_mask_band(self.stream), orientation) if has_mask and self.count == 1 else None,
             orientation=orientation,
             pages=self.count,
@@ -147,7 +153,7 @@ class TiffImages:
             raise UserError(f"{self.file} is in a variant of CMYK, Lab or YCbCr that is not read. Save RGB.") from error
 
 
-def _named_axes(series: Any) -> str:
+def _named_axes(series: tifffile.TiffPageSeries) -> str:
     """Given an H×W×C array, tifffile makes H pages of W×C unless C is 3 or 4."""
     axes, shape = series.axes, series.shape
     if axes.endswith("QYX") and (
