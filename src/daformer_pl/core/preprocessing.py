@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import cv2
 import numpy as np
@@ -74,13 +74,13 @@ class Preprocessing(Options):
             raise UserError("A value_range is [black, white], with the lower value first.")
         return self
 
-    def changed(self, value_range: Sequence[float] | None = None, **changes: Any) -> Self:
+    def changed(self, value_range: Sequence[float] | None = None, **changes: object) -> Self:
         """With those of `changes` that are not None. One `value_range` serves all bands and domains."""
         changes = {key: value for key, value in changes.items() if value is not None}
         if value_range:
             changes |= {"value_range": [value_range], "domains": ()}
-        if "tile" in changes:
-            changes.setdefault("overlap", changes["tile"] // 8)
+        if isinstance(tile := changes.get("tile"), int):
+            changes.setdefault("overlap", tile // 8)
         return self.parse(self.model_dump(exclude_unset=True) | changes)
 
     @property

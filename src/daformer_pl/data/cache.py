@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from filelock import FileLock
 
 from daformer_pl.core.files import atomic_write, cache_folder
+from daformer_pl.core.options import Config
 
 log = logging.getLogger(__name__)
 
@@ -43,14 +43,14 @@ class Notes:
                 stack.enter_context(FileLock(self.path.with_suffix(".lock")))
             yield
 
-    def read(self) -> dict[str, Any]:
+    def read(self) -> Config:
         with suppress(OSError):
             content = self.path.read_bytes()
             if content[4:] and zlib.crc32(content[4:]).to_bytes(4) == content[:4]:
                 return json.loads(content[4:])
         return {}
 
-    def write(self, notes: dict[str, Any]) -> None:
+    def write(self, notes: Config) -> None:
         content = json.dumps(notes).encode()
         try:
             with atomic_write(self.path, durable=False) as file:

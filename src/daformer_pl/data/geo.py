@@ -4,7 +4,7 @@ import logging
 import warnings
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import rasterio
@@ -16,7 +16,7 @@ from daformer_pl.data.storage import File
 
 log = logging.getLogger(__name__)
 
-Georeference = dict[str, Any]  # the arguments with which rasterio writes it
+Georeference = dict[str, object]  # the arguments with which rasterio writes it
 
 # Naming the driver keeps GDAL from following a virtual raster that poses as an image.
 _DRIVERS = {**dict.fromkeys(TIFF_STARTS, "GTiff"), b"\0\0\0\x0c": "JP2OpenJPEG"}

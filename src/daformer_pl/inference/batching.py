@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,13 +23,14 @@ R = TypeVar("R")
 
 
 class Frame(NamedTuple):
-    """`pixels` is conformed and at native size; `key` is whatever the caller knows its file by."""
+    """`pixels` is conformed and at native size. `name` is its file's; `time` is a video frame's timestamp."""
 
-    key: Any
+    name: str
     pixels: np.ndarray
     real: np.ndarray | None = None
     georeference: Georeference | None = None
     page: int | None = None
+    time: int = 0
 
 
 def in_background(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

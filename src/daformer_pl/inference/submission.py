@@ -44,5 +44,5 @@ def write_submission(predictor: Predictor, test_set: ImageSet, path: Path) -> in
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         for frame, result in tqdm(results, total=len(files), unit="image"):
             for folder, values in _entries(server, result).items():
-                archive.writestr(folder + frame.key, imagecodecs.png_encode(values))
+                archive.writestr(folder + frame.name, imagecodecs.png_encode(values))
     return len(files)

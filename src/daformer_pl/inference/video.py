@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Self
 
 import av
 import numpy as np
+from av.container import OutputContainer
 
 
 class VideoReader:
@@ -46,10 +47,11 @@ class VideoReader:
 def video_writer(path: Path, like: VideoReader) -> Iterator[Callable[[np.ndarray, int], None]]:
     """Gives a function that appends a picture at a timestamp of `like`. The file appears only if it is called."""
     with ExitStack() as stack:
-        stream: Any = None
+        container: OutputContainer
+        stream: av.VideoStream | None = None
 
         def write(picture: np.ndarray, timestamp: int) -> None:
-            nonlocal stream
+            nonlocal container, stream
             if stream is None:
                 container = stack.enter_context(av.open(stack.enter_context(path.open("wb")), "w", format="mp4"))
                 stream = container.add_stream("h264", like.stream.average_rate or 25, {"preset": "veryfast"})
@@ -58,6 +60,6 @@ def video_writer(path: Path, like: VideoReader) -> Iterator[Callable[[np.ndarray
                 stack.callback(lambda: container.mux(stream.encode()))
             frame = av.VideoFrame.from_ndarray(picture, format="rgb24")
             frame.pts, frame.time_base = timestamp, like.stream.time_base
-            stream.container.mux(stream.encode(frame))
+            container.mux(stream.encode(frame))
 
         yield write

@@ -99,7 +99,7 @@ class PredictionWriter:
     def _save_image(self, predicted: tuple[Frame, Result]) -> None:
         frame, result = predicted
         labels = self.predictor.labels if self.overlays else None
-        self._save(image_files(self.names[frame.key], self.files[frame.key], frame, result, labels))
+        self._save(image_files(self.names[frame.name], self.files[frame.name], frame, result, labels))
 
     def _predict_video(self, file: File, name: str) -> None:
         """One mask per frame, and the overlays as a video."""
@@ -110,7 +110,7 @@ class PredictionWriter:
             try:
                 with file.open() as stream, VideoReader(stream) as video:
                     conform = self.predictor.preprocessing.conform
-                    frames = (Frame(time, conform(pixels, str(file))) for time, pixels in video)
+                    frames = (Frame(name, conform(pixels, str(file)), time=time) for time, pixels in video)
                     results = tqdm(self._predicted(frames), name, video.length, unit="frame")
                     with ExitStack() as stack:
                         if self.overlays:
@@ -119,7 +119,7 @@ class PredictionWriter:
                         for index, (frame, result) in enumerate(results):
                             self._save(map_files(f"{name}/{index:06}", frame, result))
                             if self.overlays:
-                                write(overlay(frame.pixels, result.mask, self.predictor.labels), frame.key)
+                                write(overlay(frame.pixels, result.mask, self.predictor.labels), frame.time)
             except (av.FFmpegError, IndexError) as error:
                 raise UserError(f"{file} cannot be read as a video ({first_line(error)}).") from error
         except UserError as error:

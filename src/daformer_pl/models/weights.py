@@ -4,7 +4,7 @@ import logging
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from daformer_pl.core.errors import UserError, first_line, listed
 log = logging.getLogger(__name__)
 
 Tensors = dict[str, Tensor]
-Renames = Iterable[tuple[str, Any]]
+Renames = Iterable[tuple[str, str | Callable[[re.Match[str]], str]]]
 
 MIT_REVISIONS = {
     "mit_b0": "9ce53d104d92d75aabb00aae70677aaab67e7c84",
@@ -131,7 +131,7 @@ def read_file(path: Path) -> dict[str, Any]:
     return content
 
 
-def _flattened(content: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Tensor]]:
+def _flattened(content: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, Tensor]]:
     for key, value in content.items():
         if isinstance(value, Tensor):
             yield f"{prefix}{key}", value

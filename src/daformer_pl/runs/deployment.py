@@ -2,12 +2,12 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from daformer_pl.core.errors import UserError, listed
-from daformer_pl.core.options import Options, UserPath
+from daformer_pl.core.options import Config, Options, UserPath
 from daformer_pl.core.preprocessing import Pages
 from daformer_pl.core.runtime import tune_allocator
 from daformer_pl.inference.checkpoint import load_model, save_slim
@@ -46,7 +46,7 @@ class ExportSettings(Options):
     resize: bool
 
 
-def predict(config: dict[str, Any]) -> None:
+def predict(config: Config) -> None:
     settings = PredictSettings.parse(config)
     tune_allocator()
     options = settings.model_dump(
@@ -60,7 +60,7 @@ def predict(config: dict[str, Any]) -> None:
         raise UserError(f"{len(writer.failures)} failed:{listed(writer.failures)}")
 
 
-def export(config: dict[str, Any]) -> None:
+def export(config: Config) -> None:
     settings = ExportSettings.parse(config)
     output: Path = settings.output
     if output.suffix not in (".onnx", ".safetensors"):

@@ -2,13 +2,12 @@
 
 import logging
 from pathlib import Path
-from typing import Any
 
 from omegaconf import OmegaConf
 
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.labels import LabelSet
-from daformer_pl.core.options import Options, UserPath
+from daformer_pl.core.options import Config, Options, UserPath
 from daformer_pl.core.run_folder import RunFolder, is_free
 from daformer_pl.core.runtime import tune_allocator
 from daformer_pl.data.description import ImageSet
@@ -59,11 +58,11 @@ def _training(card: Card, run: RunFolder | None) -> Training:
     return Training()
 
 
-def _own_data(config: dict[str, Any], card: Card) -> dict[str, Any]:
+def _own_data(config: Config, card: Card) -> Config:
     return config["data"] | {key: value for key, value in (card.data or {}).items() if key != TRAINING_KEY}
 
 
-def _data_settings(config: dict[str, Any], given_keys: list[str], card: Card) -> DataSettings:
+def _data_settings(config: Config, given_keys: list[str], card: Card) -> DataSettings:
     """Unless the command chooses other data, its `data.…` overrides apply on top of the checkpoint's own."""
     if card.data is None or {"experiment", "data", "file"} & set(given_keys):
         inherited = {key: value for key, value in card.reading_settings().items() if config["data"][key] is None}
@@ -78,7 +77,7 @@ def _data_settings(config: dict[str, Any], given_keys: list[str], card: Card) ->
     return DataSettings.parse(OmegaConf.to_container(data.data), "data")
 
 
-def _scored_sets(data: DataSettings, config: dict[str, Any], given_keys: list[str], card: Card) -> list[ImageSet]:
+def _scored_sets(data: DataSettings, config: Config, given_keys: list[str], card: Card) -> list[ImageSet]:
     """A folder of the run's own that is merely named again is read as the run read it."""
     sets = data.sets("val")
     given = {key for key in given_keys if key.startswith(("data", "experiment")) and not is_free(key)}
@@ -108,7 +107,7 @@ def _labels(data: DataSettings, card: Card) -> LabelSet:
     return labels
 
 
-def evaluate(config: dict[str, Any], given_keys: list[str]) -> None:
+def evaluate(config: Config, given_keys: list[str]) -> None:
     settings = EvaluateSettings.parse({key: config[key] for key in EvaluateSettings.model_fields})
     if RunFolder(settings.output).record():
         raise UserError(f"{settings.output} is a training run, whose metrics would be lost. Choose another output.")
