@@ -10,7 +10,7 @@ from torch import Tensor
 
 SCORES_PER_THREAD = 1 << 19  # at a time, so that they stay in the cache
 LARGEST_TOTAL = 2.0**64  # of a row's odds; gradients that are divided by it must not underflow
-KEPT_KEYS = 384  # with more, the odds are recomputed for the backward pass, so that memory stays linear
+KEPT_TOKENS = 384  # with more, the odds are recomputed for the backward pass, so that memory stays linear
 
 Block = tuple[slice, slice]
 
@@ -65,7 +65,7 @@ class _InBlocks(torch.autograd.Function):
         for heads, rows in _blocks(query, key):
             odds, total = _odds(query[heads, rows], key[heads])
             torch.div(odds @ value[heads], total, out=result[heads, rows])
-            if any(ctx.needs_input_grad) and key.shape[1] <= KEPT_KEYS:
+            if any(ctx.needs_input_grad) and max(query.shape[1], key.shape[1]) <= KEPT_TOKENS:
                 kept += [odds, total]
         ctx.save_for_backward(query, key, value, result, *kept)
         return result

@@ -9,7 +9,7 @@ from daformer_pl.core.errors import UserError
 from daformer_pl.core.registry import Registry
 from daformer_pl.models.decoders.attention import DANet, InterlacedAttention, ISANet
 from daformer_pl.models.decoders.blocks import ASPP, ConvBlock, Decoder, Layout
-from daformer_pl.models.decoders.daformer import DAFormerDecoder, PointwiseFusion
+from daformer_pl.models.decoders.daformer import DAFormerDecoder, LevelASPP
 from daformer_pl.models.decoders.deeplab import DeepLabV2, DeepLabV3Plus
 from daformer_pl.models.decoders.upernet import UperNet
 from daformer_pl.models.decoders.vit import FineDecoder, VFMDecoder, WithPyramid
@@ -23,12 +23,12 @@ def _interlaced(channels: int, width: int) -> nn.Module:
 DECODERS = Registry[Callable[[Layout], Decoder]](
     "decoder",
     {
-        "daformer": partial(DAFormerDecoder, fusion=ASPP),
-        "daformer_no_dsc": partial(DAFormerDecoder, fusion=partial(ASPP, separable=False)),
+        "daformer": partial(DAFormerDecoder, fusion=LevelASPP),
+        "daformer_no_dsc": partial(DAFormerDecoder, fusion=partial(LevelASPP, separable=False)),
         "daformer_isa": partial(DAFormerDecoder, fusion=_interlaced),
-        "daformer_context_f4": partial(DAFormerDecoder, fusion=PointwiseFusion, last_context=ASPP),
-        "segformer": partial(DAFormerDecoder, fusion=PointwiseFusion),
-        "segformer_256": partial(DAFormerDecoder, fusion=PointwiseFusion),
+        "daformer_context_f4": partial(DAFormerDecoder, fusion=ConvBlock, last_context=ASPP),
+        "segformer": partial(DAFormerDecoder, fusion=ConvBlock),
+        "segformer_256": partial(DAFormerDecoder, fusion=ConvBlock),
         "upernet": UperNet,
         "upernet_256": UperNet,
         "deeplabv2": DeepLabV2,

@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from daformer_pl.core.tensors import resize
@@ -44,6 +45,13 @@ class ConvBlock(nn.Sequential):
             nn.init.zeros_(conv.bias)
         super().__init__(OrderedDict(conv=conv, norm=PooledBatchNorm(width) if norm else nn.Identity()))
         self.add_module("relu", nn.ReLU(inplace=True))
+
+    def on_levels(self, levels: list[Tensor]) -> Tensor:
+        """Of a 1×1 block with `norm`, on the joined levels. It commutes with resizing, so each runs at its own size."""
+        weights = self.conv.weight.chunk(len(levels), dim=1)
+        finest, *coarser = (F.conv2d(maps, weight) for maps, weight in zip(levels, weights, strict=True))
+        _, norm, relu = self
+        return relu(norm(sum((resize(maps, finest.shape[-2:]) for maps in coarser), finest)))
 
 
 def separable_block(channels: int, width: int, dilation: int = 1, norm: bool = True) -> nn.Sequential:

@@ -2,23 +2,22 @@
 
 from collections.abc import Callable
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from daformer_pl.core.tensors import resize
-from daformer_pl.models.decoders.blocks import Classifier, ConvBlock, Layout, concatenate
+from daformer_pl.models.decoders.blocks import ASPP, Classifier, ConvBlock, Layout, concatenate
 
 Part = Callable[[int, int], nn.Module]  # from input and output channels
 
 
-class PointwiseFusion(ConvBlock):
-    """A 1×1 `ConvBlock` on the concatenated levels. It commutes with resizing, so each level runs at its own size."""
+class LevelASPP(ASPP):
+    """On the concatenated levels, of which its 1×1 branch takes each at its own size."""
 
-    def fuse(self, levels: list[Tensor]) -> Tensor:
-        weights = self.conv.weight.chunk(len(levels), dim=1)
-        finest, *coarser = (F.conv2d(maps, weight) for maps, weight in zip(levels, weights, strict=True))
-        _, norm, relu = self
-        return relu(norm(sum((resize(maps, finest.shape[-2:]) for maps in coarser), finest)))
+    def on_levels(self, levels: list[Tensor]) -> Tensor:
+        pointwise, *dilated = self.branches
+        assert isinstance(pointwise, ConvBlock)
+        maps = concatenate(levels)
+        return self.fuse(concatenate([pointwise.on_levels(levels), *(branch(maps) for branch in dilated)]))
 
 
 class DAFormerDecoder(nn.Module):
@@ -35,5 +34,6 @@ class DAFormerDecoder(nn.Module):
         levels = [embed(maps) for embed, maps in zip(self.embed, features, strict=True)]
         if self.last_context is not None:
             levels[-1] = self.last_context(resize(levels[-1], levels[0].shape[-2:]))
-        pointwise = isinstance(self.fusion, PointwiseFusion)
-        return [self.classifier(self.fusion.fuse(levels) if pointwise else self.fusion(concatenate(levels)))]  # type: ignore[operator]
+        if isinstance(self.fusion, ConvBlock | LevelASPP):
+            return [self.classifier(self.fusion.on_levels(levels))]
+        return [self.classifier(self.fusion(concatenate(levels)))]
