@@ -197,7 +197,7 @@ def test_the_student_is_taken_from_the_authors_training_checkpoint():
     parts = {part: authors_tensors("mit_b0+daformer", part) for part in ("model", "ema_model", "imnet_model")}
     tensors = {f"{part}.{key}": tensor for part, each in parts.items() for key, tensor in each.items()}
     torch.save({"meta": {"iter": 40000}, "state_dict": tensors}, "latest.pth", _use_new_zipfile_serialization=False)
-    network, card, reference = load_model("latest.pth")
+    network, card, _ = model = load_model("latest.pth")
     assert torch.equal(network.decoder.classifier.bias, parts["model"]["decode_head.conv_seg.bias"])
-    assert torch.equal(reference["model.stages.0.norm.bias"], parts["imnet_model"]["backbone.norm1.bias"])
+    assert torch.equal(model.pretrained().model.stages[0].norm.bias, parts["imnet_model"]["backbone.norm1.bias"])
     assert (card.labels, card.preprocessing.resize, card.step) == (CITYSCAPES, (1024, 512), 40000)

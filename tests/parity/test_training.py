@@ -46,7 +46,7 @@ class Recorder(pl.Callback):
                 "source_loss": outputs["losses"]["source"].item(),
                 "weighted_feature_distance": outputs["losses"]["feature_distance"].item(),
                 "mixed_loss": outputs["losses"]["mixed"].item(),
-                "confident_share": outputs["inputs"].pseudo.confident_share.item(),
+                "confident_share": module.latest.inputs.pseudo.confident_share.item(),
                 "thing_cells": module.method.distance.cells.sum().item(),
             }
         )

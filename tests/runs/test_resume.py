@@ -24,7 +24,8 @@ OFTEN = ["checkpoint.every=2", "trainer.log_every=1", "trainer.validate_every=4"
 def logged(folder):
     """Without the timings."""
     return [
-        {key: value for key, value in row.items() if "second" not in key} for row in RunFolder(Path(folder)).history()
+        {key: value for key, value in row.items() if "second" not in key and "loading" not in key}
+        for row in RunFolder(Path(folder)).history()
     ]
 
 
