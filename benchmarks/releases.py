@@ -1,7 +1,8 @@
-"""python benchmarks/releases.py CHECKOUT [steps] [predictions] [--run RUN --images FILE …]
+"""python benchmarks/releases.py CHECKOUT [steps] [predictions] [--shift DIR] [--run RUN --images FILE …]
 
-Times `experiment=folders` in turn with another checkout, such as a release, and with this one. Predictions use the
-model of RUN, which the other checkout must be able to read, and else an untrained one.
+Times `experiment=folders` in turn with another checkout, such as a release, and with this one. Steps use pretrained
+weights on the data of DIR/shift.yaml, and predictions the model of RUN, which the other checkout must be able to read.
+Without these, the data is generated and the weights are random.
 """
 
 import argparse
@@ -38,20 +39,24 @@ print(min(times[1:]))
 """
 
 
-def python(checkout: Path, *arguments: object) -> str:
+def python(checkout: Path, *arguments: object, folder: Path | None = None) -> str:
     environment = os.environ | {"PYTHONPATH": str(checkout / "src")}
-    result = subprocess.run([sys.executable, *map(str, arguments)], env=environment, capture_output=True, text=True)
+    result = subprocess.run(
+        [sys.executable, *map(str, arguments)], env=environment, cwd=folder, capture_output=True, text=True
+    )
     if result.returncode:
         sys.exit(result.stderr)
     return result.stdout
 
 
-def step_seconds(checkout: Path, overrides: list[str]) -> float:
+def step_seconds(checkout: Path, overrides: list[str], shift: Path | None = None) -> float:
     """The median of the run's second half, loading included."""
     shutil.rmtree("run", ignore_errors=True)
     data = ["data.source.images=data/images", "data.source.masks=data/masks", "data.target.images=data/images"]
-    fixed = ["experiment=folders", "data.classes=cityscapes", "data.things=[]", "encoder.weights=null", "run_dir=run"]
-    python(checkout, "-m", "daformer_pl.train", *fixed, *data, "trainer.log_every=1", *overrides)
+    data += ["experiment=folders", "data.classes=cityscapes", "data.things=[]", "encoder.weights=null"]
+    chosen = ["file=shift.yaml", f"data.val.match={min((shift / 'test/images').iterdir()).name}"] if shift else data
+    command = "-m", "daformer_pl.train", *chosen, f"run_dir={Path('run').resolve()}", "trainer.log_every=1"
+    python(checkout, *command, *overrides, folder=shift)
     seconds = [row["train/seconds_per_step"] for row in RunFolder(Path("run")).history()]
     return median(seconds[len(seconds) // 2 :])
 
@@ -71,6 +76,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("other", type=path)
     parser.add_argument("cases", nargs="*", default=["steps", "predictions"])
+    parser.add_argument("--shift", type=path)
     parser.add_argument("--run", type=path)
     parser.add_argument("--images", type=path, nargs="+")
     arguments = parser.parse_args()
@@ -80,7 +86,7 @@ def main() -> None:
         os.environ["DAFORMER_CACHE"] = os.path.abspath("cache")
         inputs.folders(Path("data"), 4, 512)
         for title, overrides in STEPS.items() if "steps" in arguments.cases else ():
-            show(f"step, {title}", *(step_seconds(checkout, overrides) for checkout in both))
+            show(f"step, {title}", *(step_seconds(checkout, overrides, arguments.shift) for checkout in both))
         if "predictions" not in arguments.cases:
             return
         if not arguments.run:

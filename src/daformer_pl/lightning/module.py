@@ -216,7 +216,7 @@ class DAFormerModule(TrainingModule):
         self.confusions = {name: torch.stack([each[name] for each in ranks if name in each]).sum(0) for name in names}
         self.scores = {name: scores(matrix.numpy(), self.labels) for name, matrix in self.confusions.items()}
         # `Monitor` logs it at the run's step, but `trainer.validate` returns only what is meant for the loggers.
-        is_returned = self.trainer.state.fn == "validate" and not self.steps_before
+        is_returned = self.trainer.state.fn == "validate" and self.method.setup.folder is None  # a user's Trainer
         self.log("val/miou", self.scores[names[0]]["miou"] or 0.0, logger=None if is_returned else False)
 
     def predict_step(self, batch: own_data.ImagesToPredict, batch_index: int = 0, dataloader_idx: int = 0) -> Tensor:
