@@ -11,7 +11,7 @@ from omegaconf import DictConfig
 from daformer_pl.app.cli import CONFIG_FOLDER, plain
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.files import digest
-from daformer_pl.core.run_folder import is_free
+from daformer_pl.core.keys import is_free
 
 RUNS = Path("runs")
 LONGEST_NAME = 100

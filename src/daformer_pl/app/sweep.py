@@ -14,7 +14,7 @@ from omegaconf import DictConfig, OmegaConf, read_write
 from daformer_pl.app.cli import quoted
 from daformer_pl.app.naming import RUNS, run_name
 from daformer_pl.core.errors import UserError, short_errors
-from daformer_pl.core.run_folder import is_free
+from daformer_pl.core.keys import is_free
 from daformer_pl.core.signals import STOP_SIGNALS
 from daformer_pl.runs.launcher import launched_processes
 

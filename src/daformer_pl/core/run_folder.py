@@ -1,7 +1,6 @@
 """The files of a run folder."""
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,12 +16,6 @@ from daformer_pl.core.options import Config
 from daformer_pl.core.scores import Metrics
 
 FORMAT_VERSION = 1
-# These may change between the starts of one run: they do not define what it computes.
-_FREE_KEYS = re.compile(
-    r"(run_dir|group|file|plugins|sweep|logger|checkpoint|hydra|data\.(root|workers|cache_gb)"
-    r"|trainer\.(accelerator|compile|activation_checkpointing|\w+_every))([./].*)?"
-)
-_PLACE_KEYS = re.compile(r"data\.\w+\.(images|masks)")
 
 Entry = tuple[str, str, str]  # an image's name, its fingerprint, and its mask's
 Logged = dict[str, float]  # the values of one step, and "step" itself
@@ -61,15 +54,6 @@ class _Data(BaseModel):
     source: list[list[Entry]]
     target: list[list[Entry]]
     validation: list[list[Entry]]
-
-
-def is_place(key: str) -> bool:
-    """Whether it only says where data lies, which a run knows by its content."""
-    return bool(_PLACE_KEYS.fullmatch(key))
-
-
-def is_free(key: str) -> bool:
-    return bool(_FREE_KEYS.fullmatch(key))
 
 
 @dataclass(frozen=True)
@@ -165,12 +149,3 @@ class RunFolder:
                 row = json.loads(line)
                 rows.setdefault(int(row["step"]), {}).update(row)
         return [rows[step] for step in sorted(rows)]
-
-
-def flattened(config: Config, prefix: str = "") -> Config:
-    """By dotted key. Tables of a user's values and colours stay whole."""
-    flat = {}
-    for key, value in config.items():
-        nested = isinstance(value, dict) and key not in ("values", "colours", "maps")
-        flat.update(flattened(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value})
-    return flat

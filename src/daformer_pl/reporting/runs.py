@@ -8,8 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from statistics import fmean, stdev
 
+from daformer_pl.core.keys import flattened, is_free
 from daformer_pl.core.options import Config
-from daformer_pl.core.run_folder import Logged, RunFolder, flattened, is_free
+from daformer_pl.core.run_folder import Logged, RunFolder
 from daformer_pl.core.scores import Metrics
 from daformer_pl.reporting.tables import number
 

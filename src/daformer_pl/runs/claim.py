@@ -15,8 +15,9 @@ from omegaconf import OmegaConf
 
 from daformer_pl.core.errors import UserError, listed
 from daformer_pl.core.files import write_text
+from daformer_pl.core.keys import flattened, is_free, is_place
 from daformer_pl.core.options import Config
-from daformer_pl.core.run_folder import RunFolder, flattened, is_free, is_place
+from daformer_pl.core.run_folder import RunFolder
 from daformer_pl.runs.launcher import is_first_process
 from daformer_pl.runs.settings import Settings
 

@@ -6,9 +6,10 @@ from pathlib import Path
 from omegaconf import OmegaConf
 
 from daformer_pl.core.errors import UserError
+from daformer_pl.core.keys import is_free
 from daformer_pl.core.labels import LabelSet
 from daformer_pl.core.options import Config, Options, UserPath
-from daformer_pl.core.run_folder import RunFolder, is_free
+from daformer_pl.core.run_folder import RunFolder
 from daformer_pl.core.runtime import tune_allocator
 from daformer_pl.data.description import ImageSet
 from daformer_pl.data.own_output import require_ours
