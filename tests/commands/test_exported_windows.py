@@ -14,11 +14,15 @@ from daformer_pl.inference.onnx_export import export_onnx
 
 
 @pytest.mark.parametrize(
-    ("size", "resize", "tried"),
-    [(None, None, [(20, 9), (64, 64), (65, 40), (130, 187)]), ((150, 90), (130, 130), [(150, 90)])],
+    ("size", "resize", "scale", "tried"),
+    [
+        (None, None, 1, [(20, 9), (64, 64), (65, 40), (130, 187)]),
+        ((150, 90), (130, 130), 1, [(150, 90)]),
+        (None, None, 0.35, [(90, 71), (260, 187)]),
+    ],
 )
-def test_large_images_are_tiled_as_by_predict(trained, size, resize, tried):
-    model, predictor = load_model(trained), Predictor.load(trained, "cpu", "32", tile=64, resize=resize)
+def test_large_images_are_tiled_as_by_predict(trained, size, resize, scale, tried):
+    model, predictor = load_model(trained), Predictor.load(trained, "cpu", "32", tile=64, resize=resize, scale=scale)
     model = model._replace(card=model.card.model_copy(update={"preprocessing": predictor.preprocessing}))
     export_onnx(model, Path("model.onnx"), size)
     session = onnxruntime.InferenceSession("model.onnx")
@@ -29,4 +33,4 @@ def test_large_images_are_tiled_as_by_predict(trained, size, resize, tried):
             expected = predictor.predict(image, confidence=True)
             assert (mask == expected.mask).mean() > 0.998
             # `predict` rounds a resized image to whole numbers.
-            np.testing.assert_allclose(confidence, expected.confidence, atol=0.02 if resize else 1e-4)
+            np.testing.assert_allclose(confidence, expected.confidence, atol=0.02 if resize or scale != 1 else 1e-4)

@@ -1,13 +1,14 @@
 """How decoded pixels become the network's input. Training, scoring and prediction share it."""
 
 import logging
+import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import Literal, NamedTuple, Self
 
 import cv2
 import numpy as np
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.options import Options
@@ -15,6 +16,7 @@ from daformer_pl.core.options import Options
 log = logging.getLogger(__name__)
 
 LEVELS_GRID = 32  # pixels a side, at least
+SCALE_UNITS = 1024
 
 Size = tuple[int, int]  # height, width
 ValueRange = tuple[tuple[float, float], ...]  # black and white, per band or for all
@@ -48,6 +50,7 @@ class Preprocessing(Options):
     domains: where the sets were on unlike scales, the range of each. The first is the target's, and is `value_range`.
     pages: what the pages of a TIFF are, if the file's own word is not to count.
     resize: long and short side that an image is scaled to fit before prediction.
+    scale: the factor by which it is then enlarged, so that its objects are as large as the network knows them.
     tile, overlap: larger images are predicted in overlapping windows.
 
     An exported graph sees neither a file's type nor its tags, so for it:
@@ -61,6 +64,7 @@ class Preprocessing(Options):
     domains: tuple[Domain, ...] = ()
     pages: Pages | None = None
     resize: tuple[PositiveInt, PositiveInt] | None = None
+    scale: PositiveFloat = 1.0
     tile: PositiveInt | None = None
     overlap: NonNegativeInt = 0
     no_data: float | None = None
@@ -92,6 +96,15 @@ class Preprocessing(Options):
     def blank(self) -> np.ndarray:
         """The colour, from 0 to 1, that a network sees where there is no data: ImageNet's mean."""
         return np.resize([0.485, 0.456, 0.406], self.bands)
+
+    def input_size(self, size: Size) -> Size:
+        """At which the network sees an image of `size`."""
+        fitted = fitted_size(size, self.resize)
+        return [fitted, *scaling_steps(fitted, self.scale)][-1]
+
+    def fit(self, pixels: np.ndarray) -> np.ndarray:
+        """A conformed image at its `input_size`."""
+        return rescale(fit(pixels, self.resize), self.scale)
 
     def conform(self, image: np.ndarray, name: str) -> np.ndarray:
         return self.conform_picture(image, None, name).pixels
@@ -200,6 +213,23 @@ def fitted_size(size: Size, box: tuple[int, int] | None) -> Size:
         return size
     scale = min(max(box) / max(size), min(box) / min(size))
     return max(1, int(size[0] * scale + 0.5)), max(1, int(size[1] * scale + 0.5))
+
+
+def scaling_steps(size: Size, scale: float) -> list[Size]:
+    """The sizes on the way to `scale`. Bilinear steps of at most an octave skip no pixel, and any runtime has them.
+
+    In whole numbers and without a branch on `size`, which an exported graph leaves open.
+    """
+    halvings = [0.5**count for count in range(1, math.ceil(-math.log2(scale)))]
+    units = [max(1, round(factor * SCALE_UNITS)) for factor in (*halvings, scale) if factor != 1]
+    return [((size[0] * each - 1) // SCALE_UNITS + 1, (size[1] * each - 1) // SCALE_UNITS + 1) for each in units]
+
+
+def rescale(image: np.ndarray, scale: float) -> np.ndarray:
+    """An H×W×C image."""
+    for height, width in scaling_steps(image.shape[:2], scale):
+        image = cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR).reshape(height, width, -1)
+    return image
 
 
 def fit(array: np.ndarray, box: tuple[int, int] | None) -> np.ndarray:

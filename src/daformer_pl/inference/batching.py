@@ -9,7 +9,6 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from daformer_pl.core.errors import UserError
-from daformer_pl.core.preprocessing import fit
 from daformer_pl.data.decoding import opened
 from daformer_pl.data.geo import Georeference, read_georeference
 from daformer_pl.data.storage import File
@@ -91,6 +90,6 @@ def predict_frames(
 ) -> Iterator[tuple[Frame, Result]]:
     """A CPU gains nothing from batches, so `batch_size` defaults to 1 there, and to 8 elsewhere."""
     for batch in _batches(frames, batch_size or (1 if predictor.network.mean.is_cpu else 8)):
-        images = [fit(frame.pixels, predictor.preprocessing.resize) for frame in batch]
+        images = [predictor.preprocessing.fit(frame.pixels) for frame in batch]
         results = predictor.predict_prepared(images, batch[0].pixels.shape[:2], confidence)
         yield from ((frame, result.only_where(frame.real)) for frame, result in zip(batch, results, strict=True))

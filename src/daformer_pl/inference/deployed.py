@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from daformer_pl.core.labels import IGNORE
-from daformer_pl.core.preprocessing import LEVELS_GRID
+from daformer_pl.core.preprocessing import LEVELS_GRID, scaling_steps
 from daformer_pl.core.tensors import resize
 from daformer_pl.data.picture import FILL_VALUES, HUGE
 from daformer_pl.inference.checkpoint import TrainedModel
@@ -39,7 +39,7 @@ class Deployed(nn.Module):
     def __init__(self, model: TrainedModel, resized: bool = True) -> None:
         super().__init__()
         self.window, self.grid, self.classes = OneWindow(model.network), model.network.grid, len(model.card.labels)
-        self.how = model.card.preprocessing.model_copy(update={} if resized else {"resize": None})
+        self.how = model.card.preprocessing.model_copy(update={} if resized else {"resize": None, "scale": 1.0})
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         if self.how.select:
@@ -51,19 +51,20 @@ class Deployed(nn.Module):
         blank = torch.tensor(self.how.blank, dtype=torch.float32).view(-1, 1, 1)
         scaled = torch.where(empty, blank, self._scaled(image, missing))
         size = image.shape[-2:]
-        scaled = resize(scaled, self._fitted(*size)) if self.how.resize else scaled
+        for step in (steps := self._sizes(*size)):
+            scaled = resize(scaled, step)
         if self.tiles(size if all(isinstance(side, int) for side in size) else None):  # not if traced as open
             rows, columns = (Windows(side, self.how.tile, self.how.overlap, self.grid) for side in scaled.shape[-2:])
             total = self.summed(scaled, rows, columns, size)
             logits = total[:, :-1] / total[:, -1:]
         else:
-            logits = resize(self.window(scaled), size) if self.how.resize else self.window(scaled)
+            logits = resize(self.window(scaled), size) if steps else self.window(scaled)
         return logits, logits.argmax(1).masked_fill(empty[:, 0], IGNORE)
 
     def tiles(self, size: tuple[int, ...] | None) -> bool:
         """Whether an image of that size, or with None of any size, may need several windows."""
-        seen = self._fitted(*size) if size and self.how.resize else size or self.how.resize
-        return self.how.tile is not None and (seen is None or max(seen) > self.how.tile)
+        given = size or self.how.resize
+        return self.how.tile is not None and (given is None or max([given, *self._sizes(*given)][-1]) > self.how.tile)
 
     def summed(self, images: Tensor, rows: Windows, columns: Windows, size: tuple[int, ...]) -> Tensor:
         """The windows' logits added up at `size`, and in a last plane their number.
@@ -125,6 +126,12 @@ class Deployed(nn.Module):
         outside = (least - found).relu() + (found - most).relu()
         nearest = (outside / (ranges[..., 1] - ranges[..., 0]).repeat(1, 2)).sum(2).argmin(1)
         return ranges.index_select(0, nearest)[:, :, None, None].unbind(-1)
+
+    def _sizes(self, height: int, width: int) -> list[tuple[int, ...]]:
+        """Those that an image is resized to, one after the other."""
+        fitted = [self._fitted(height, width)] if self.how.resize else []
+        height, width = fitted[0] if fitted else (height, width)
+        return [*fitted, *scaling_steps((height, width), self.how.scale)]
 
     def _fitted(self, height: int, width: int) -> tuple[int, ...]:
         """`fitted_size`, in whole numbers."""

@@ -12,7 +12,7 @@ from PIL import Image
 
 from daformer_pl.core.errors import UserError, first_line
 from daformer_pl.core.labels import IGNORE, LabelSet
-from daformer_pl.core.preprocessing import Conformed, Preprocessing, Size, fit
+from daformer_pl.core.preprocessing import Conformed, Preprocessing, Size
 from daformer_pl.core.runtime import autocast, default_device, resolve_precision
 from daformer_pl.data.decoding import pillow_raster, read_pages, read_raster
 from daformer_pl.data.picture import picture_of
@@ -85,7 +85,7 @@ class Predictor:
         else:
             raise UserError(f"Pass one image as a path, or as an H×W or H×W×C array of up to {MAX_PIXELS:,} pixels.")
         pixels, real = self.conform(raster, name)
-        prepared = fit(pixels, self.preprocessing.resize)
+        prepared = self.preprocessing.fit(pixels)
         return self.predict_prepared([prepared], pixels.shape[:2], confidence)[0].only_where(real)
 
     def images_in(self, file: File) -> Iterator[tuple[int | None, Raster]]:
