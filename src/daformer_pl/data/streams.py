@@ -28,7 +28,7 @@ def set_shares(readers: Sequence[Reader]) -> np.ndarray:
 
 
 class TargetStream:
-    """Uniformly drawn images and crops. No labels are read."""
+    """Uniformly drawn images and crops, enlarged by `scale` and by up to ± `zoom` octaves. No labels are read."""
 
     stream = 1
 
@@ -40,16 +40,17 @@ class TargetStream:
         seed: int,
         maps: Sequence[str] = (),
         zoom: float = 0,
+        scale: float = 1,
     ) -> None:
         self.readers, self.crop, self.transforms, self.seed = readers, crop, transforms, seed
-        self.shares, self.zoom = set_shares(readers), zoom
+        self.shares, self.zoom, self.scale = set_shares(readers), zoom, scale
         self.maps = {name: [MapReader(reader, name) for reader in readers] for name in maps}
 
     def sample(self, index: int) -> list[np.ndarray]:
         """The image, its labels, its regions, and then each of the maps."""
         rng = np.random.default_rng([self.seed, self.stream, index])
         which = int(rng.choice(len(self.readers), p=self.shares))
-        side = round(self.crop * 2 ** rng.uniform(-self.zoom, self.zoom)) if self.zoom else self.crop
+        side = round(self.crop / self.scale * (2 ** rng.uniform(-self.zoom, self.zoom) if self.zoom else 1))
         number, box, (image, labels, regions) = self._cut(which, side, rng)
         labels, regions = self._fitted(labels, side, IGNORE), self._fitted(regions, side, PADDING)
         image = self._fitted(image, side, 0)
@@ -107,8 +108,9 @@ class SourceStream(TargetStream):
         max_class_share: float | None,
         maps: Sequence[str] = (),
         zoom: float = 0,
+        scale: float = 1,
     ) -> None:
-        super().__init__(readers, crop, transforms, seed, maps, zoom)
+        super().__init__(readers, crop, transforms, seed, maps, zoom, scale)
         self.max_class_share = max_class_share
         self.samplers = [ClassSampler(reader.inventory.class_pixels, rcs) if rcs else None for reader in readers]
 
