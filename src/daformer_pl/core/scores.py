@@ -1,6 +1,10 @@
 """The shape of scores, in memory and in `metrics.json`. Nothing here imports torch."""
 
+from typing import NotRequired
+
 from typing_extensions import TypedDict  # pydantic checks typing's only from Python 3.12
+
+ByClass = dict[str, float | None]
 
 
 class Mean(TypedDict):
@@ -9,8 +13,17 @@ class Mean(TypedDict):
 
 
 class Scores(Mean):
-    iou: dict[str, float | None]
+    """Files from before release 0.5 lack what is not required."""
+
+    iou: ByClass
     extra_means: list[Mean]
+    miou_interval: NotRequired[list[float] | None]
+    dice: NotRequired[ByClass]
+    precision: NotRequired[ByClass]
+    recall: NotRequired[ByClass]
+    mean_dice: NotRequired[float | None]
+    mean_precision: NotRequired[float | None]
+    mean_recall: NotRequired[float | None]
 
 
 class SetScores(Scores):
@@ -25,3 +38,10 @@ class Metrics(SetScores):
     step: int | None
     network: str
     other_sets: list[SetScores]
+
+
+def foreground(names: list[str]) -> str | None:
+    """Of two classes the second, unless that is called the background."""
+    if len(names) != 2:
+        return None
+    return names[0] if names[1].strip("_").casefold() in ("background", "bg") else names[1]

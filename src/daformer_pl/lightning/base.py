@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import pytorch_lightning as pl
 from torch import Tensor
 
@@ -41,6 +42,7 @@ class TrainingModule(pl.LightningModule):
     set_names: list[str] | None = None  # the scored sets, the main one first
     steps_before = 0  # those of a run's earlier stages
     confusions: dict[str, Tensor]
+    image_counts: dict[str, np.ndarray]  # the `margins` of each image
     scores: dict[str, Scores]
 
     @property
@@ -51,6 +53,10 @@ class TrainingModule(pl.LightningModule):
     def run_step(self) -> int:
         """The steps done in the whole run."""
         return self.steps_before + self.global_step
+
+    def place_of(self, batch_index: int) -> int:
+        """A validation batch's number among those of all ranks."""
+        return batch_index * self.trainer.world_size + self.global_rank
 
     def is_due(self, every: int) -> bool:
         return self.global_step % every == 0 or self.global_step >= self.schedule.steps

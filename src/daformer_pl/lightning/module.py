@@ -13,7 +13,7 @@ from daformer_pl.core.batch import PADDING, Crops, TrainingBatch, ValidationImag
 from daformer_pl.core.collectives import gather, share_buffers
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.labels import IGNORE, LabelSet
-from daformer_pl.core.metrics import Confusion, scores
+from daformer_pl.core.metrics import Confusion, joined, scores
 from daformer_pl.core.optim import Schedule, Together, Trainable, build_optimizer, scheduled_groups, set_rate
 from daformer_pl.core.options import Config
 from daformer_pl.core.preprocessing import Preprocessing
@@ -49,7 +49,7 @@ class DAFormerModule(TrainingModule):
     reference: the encoder that features are held near; by default a copy of the student's as it is now.
     pool_ranks: q and the number of FD cells are taken over the batches of all ranks.
     folder: where the method may store files.
-    After a validation, `scores` and `confusions` hold the results of each set by its name.
+    After a validation, `scores`, `confusions` and `image_counts` hold the results of each set by its name.
     """
 
     def __init__(
@@ -85,7 +85,7 @@ class DAFormerModule(TrainingModule):
         )
         self.guard, self._backward = FiniteGuard(), Backward()
         self.data_config: Config | None = None  # kept in checkpoints, for `evaluate`
-        self.confusions, self.scores = {}, {}
+        self.confusions, self.image_counts, self.scores = {}, {}, {}
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)
@@ -204,17 +204,20 @@ class DAFormerModule(TrainingModule):
         predicted = self._segment(batch.images, (batch.masks.shape[1], batch.masks.shape[2]))
         if batch.set_name not in self._counts:
             self._counts[batch.set_name] = Confusion(len(self.labels)).to(self.device)
-        self._counts[batch.set_name].update(predicted, batch.masks)
+        self._counts[batch.set_name].update(predicted, batch.masks, self.place_of(batch_index))
         return predicted
 
     def on_validation_epoch_end(self) -> None:
         if self.trainer.sanity_checking:
             return
-        ranks = gather({name: counts.compute().cpu() for name, counts in self._counts.items()})
+        ranks = gather({name: counts.counts() for name, counts in self._counts.items()})
         found = dict.fromkeys(name for counts in ranks for name in counts)
         names = [name for name in self.set_names or found if name in found]
-        self.confusions = {name: torch.stack([each[name] for each in ranks if name in each]).sum(0) for name in names}
-        self.scores = {name: scores(matrix.numpy(), self.labels) for name, matrix in self.confusions.items()}
+        self.confusions, self.image_counts, self.scores = {}, {}, {}
+        for name in names:
+            matrix, images = joined([each[name] for each in ranks if name in each])
+            self.confusions[name], self.image_counts[name] = matrix, images
+            self.scores[name] = scores(matrix.numpy(), self.labels, images)
         # `Monitor` logs it at the run's step, but `trainer.validate` returns only what is meant for the loggers.
         is_returned = self.trainer.state.fn == "validate" and self.method.setup.folder is None  # a user's Trainer
         self.log("val/miou", self.scores[names[0]]["miou"] or 0.0, logger=None if is_returned else False)

@@ -4,12 +4,10 @@ import base64
 from collections.abc import Sequence
 from pathlib import Path
 
-import jinja2
-
-from daformer_pl.core.files import write_text
 from daformer_pl.data.own_output import require_ours
 from daformer_pl.reporting import summaries
 from daformer_pl.reporting.charts import HEIGHT, WIDTH, Chart, Line, chart, series_colour
+from daformer_pl.reporting.pages import PAGE_SIGN, write_csv, write_page
 from daformer_pl.reporting.runs import Group, Run, group_runs
 
 MOST_PICTURES = 12
@@ -70,13 +68,14 @@ def _pictures(groups: Sequence[Group]) -> list[tuple[str, str]]:
 
 
 def write_report(runs: Sequence[Run], output: Path, show: bool) -> None:
-    require_ours(output / "report.html", b" daformer_pl</title>")
+    require_ours(output / "report.html", PAGE_SIGN)
     require_ours(output / "report.csv", b"run,status,seed,")
     groups = group_runs(runs)
     tables = [table for table in (summaries.regime_table(groups), summaries.results_table(groups)) if table]
     warnings = _warnings(runs)
-    templates = jinja2.Environment(loader=jinja2.PackageLoader("daformer_pl.reporting", "."), autoescape=True)
-    page = templates.get_template("report.html").render(
+    write_page(
+        output / "report.html",
+        "report.html",
         title=output.resolve().name,
         warnings=warnings,
         tables=[*tables, summaries.class_table(groups)],
@@ -87,8 +86,7 @@ def write_report(runs: Sequence[Run], output: Path, show: bool) -> None:
         width=WIDTH,
         height=HEIGHT,
     )
-    write_text(output / "report.html", page)
-    write_text(output / "report.csv", "\N{BYTE ORDER MARK}" + summaries.runs_csv(groups))  # tells Excel it is UTF-8
+    write_csv(output / "report.csv", summaries.run_rows(groups))
     if show:
         for table in tables:
             table.print()

@@ -1,7 +1,5 @@
 """The tables of a report."""
 
-import csv
-import io
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -122,12 +120,7 @@ def heat_maps(groups: Sequence[Group]) -> list[HeatMap]:
     return maps
 
 
-def _as_text(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
-
-def runs_csv(groups: Sequence[Group]) -> str:
+def run_rows(groups: Sequence[Group]) -> list[list[object]]:
     """One line per run."""
     classes = all_classes([run for group in groups for run in group.runs])
     keys = list(dict.fromkeys(key for group in groups for key in group.varied))
@@ -137,6 +130,4 @@ def runs_csv(groups: Sequence[Group]) -> str:
         metrics, ious = (dict(run.metrics), run.metrics["iou"]) if run.metrics else ({}, {})
         rows.append([run.folder.path.name, run.record["status"], run.config["seed"], *map(run.settings.get, keys)])
         rows[-1] += [*map(metrics.get, facts), *map(ious.get, classes)]
-    text = io.StringIO()
-    csv.writer(text).writerows(map(_as_text, row) for row in rows)
-    return text.getvalue()
+    return rows

@@ -18,8 +18,10 @@ from daformer_pl.inference.predictor import Predictor
 from daformer_pl.inference.submission import write_submission
 from daformer_pl.lightning.callbacks.pictures import Pictures
 from daformer_pl.lightning.callbacks.progress import StepProgress
+from daformer_pl.lightning.callbacks.worst import WorstImages
 from daformer_pl.lightning.datamodule import DomainDataModule
 from daformer_pl.lightning.module import DAFormerModule
+from daformer_pl.reporting.score_sheets import PAGE, SetDetails, Shown, require_own_sheets, write_sheets
 from daformer_pl.runs.data_settings import ROLES, DataSettings
 from daformer_pl.runs.results import print_scores, save_scores
 from daformer_pl.runs.run_data import holdout_digest, require_unseen
@@ -114,6 +116,7 @@ def evaluate(config: Config, given_keys: list[str]) -> None:
         raise UserError(f"{settings.output} is a training run, whose metrics would be lost. Choose another output.")
     if not settings.submission:
         require_ours(RunFolder(settings.output).metrics_file, b'"network": "student"')
+        require_own_sheets(settings.output)
     model = load_model(settings.checkpoint)
     training = _training(model.card, _run_of(settings.checkpoint))
     if settings.trainer.precision == "auto" and "trainer.precision" not in given_keys:
@@ -151,11 +154,28 @@ def _score(
     if run := _run_of(settings.checkpoint):
         require_unseen(run, datamodule.survey)
     module = DAFormerModule(model.network, labels, datamodule.preprocessing, "supervised")
-    callbacks = [StepProgress(), Pictures(settings.output / "pictures", every=1)]
+    worst = WorstImages()
+    callbacks = [StepProgress(), Pictures(settings.output / "pictures", every=1), worst]
     trainer = build_trainer(settings.trainer, callbacks=callbacks, logger=False, enable_checkpointing=False)
     trainer.validate(module, datamodule, verbose=False)
     if trainer.is_global_zero:
-        print_scores(save_scores(RunFolder(settings.output).metrics_file, module, datamodule, model.card.step))
+        metrics = save_scores(RunFolder(settings.output).metrics_file, module, datamodule, model.card.step)
+        write_sheets(settings.output, metrics, _details(module, datamodule, worst), labels)
+        print_scores(metrics)
+        log.info("The worst images are shown in %s, and each one's scores are in images.csv.", settings.output / PAGE)
+
+
+def _details(module: DAFormerModule, data: DomainDataModule, worst: WorstImages) -> dict[str, SetDetails]:
+    names = [pair.name for inventory in data.survey.validation for pair in inventory.pairs]
+    return {
+        title: SetDetails(
+            module.confusions[title].numpy(),
+            [pair.name for pair in inventory.pairs],
+            module.image_counts[title],
+            [Shown(names[each.place], each.miou, *each.example) for each in worst.found.get(title, [])],
+        )
+        for title, inventory in zip(data.validation_names, data.survey.validation, strict=True)
+    }
 
 
 def _submit(settings: EvaluateSettings, model: TrainedModel, data: DataSettings) -> None:

@@ -8,7 +8,7 @@ from daformer_pl.core.scores import Metrics, SetScores
 from daformer_pl.data.survey import HOLDOUT
 from daformer_pl.lightning.datamodule import DomainDataModule
 from daformer_pl.lightning.module import DAFormerModule
-from daformer_pl.reporting.tables import Table, number
+from daformer_pl.reporting.score_sheets import headline, score_table
 
 
 def save_scores(path: Path, module: DAFormerModule, data: DomainDataModule, step: int | None) -> Metrics:
@@ -26,13 +26,7 @@ def print_scores(metrics: Metrics | None) -> None:
     if metrics is None:
         return
     for result in (metrics, *metrics["other_sets"]):
-        rows = [[name, number(iou)] for name, iou in result["iou"].items()]
-        rows += [
-            [f"mIoU ({mean['classes_averaged']} classes)", number(mean["miou"])]
-            for mean in (result, *result["extra_means"])
-        ]
-        step = "" if metrics["step"] is None else f" at step {metrics['step']}"
-        title = f"{result['set']} (split {result['split']}, {result['images']} images), {metrics['network']}{step}"
-        Table(title, ["class", "IoU"], rows).print()
+        print(headline(result))
+        score_table(result, metrics).print()
         if result["split"] == HOLDOUT:
             print("These are source images. To learn how the model does on the target, label some for data.val.")

@@ -22,6 +22,11 @@ class Example(NamedTuple):
     truth: np.ndarray
     prediction: np.ndarray
 
+    @classmethod
+    def of(cls, batch: ValidationImages, predicted: Tensor) -> "Example":
+        arrays = displayable(batch.images[0].cpu().numpy()), batch.masks[0].cpu().numpy(), predicted[0].cpu().numpy()
+        return cls(*(fit(array, EXAMPLE_BOX) for array in arrays))
+
 
 def _picture(image: Tensor) -> np.ndarray:
     return displayable(image.permute(1, 2, 0).float().cpu().numpy())
@@ -71,9 +76,7 @@ class Pictures(pl.Callback):
         *_: object,
     ) -> None:
         if batch.example and isinstance(outputs, Tensor) and trainer.is_global_zero and not trainer.sanity_checking:
-            image = displayable(batch.images[0].cpu().numpy())
-            arrays = image, batch.masks[0].cpu().numpy(), outputs[0].cpu().numpy()
-            self.examples.append(Example(*(fit(array, EXAMPLE_BOX) for array in arrays)))
+            self.examples.append(Example.of(batch, outputs))
 
     def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         module = ours(pl_module)
