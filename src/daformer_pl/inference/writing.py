@@ -26,7 +26,7 @@ VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpe
 CLASSES_FILE = "classes.json"
 
 
-def _output_names(names: list[str]) -> dict[str, str]:
+def output_names(names: list[str]) -> dict[str, str]:
     """Without the suffix, unless that would give two inputs (a.jpg, a.png) one output."""
     stems = {name: name.rpartition(".")[0] for name in names}
     while True:
@@ -49,7 +49,7 @@ class PredictionWriter:
     def run(self, location: Path) -> int:
         """Returns the number of inputs. Those that could not be read end up in `failures`."""
         self.files = files = self._inputs(location)
-        self.names = _output_names(list(files))
+        self.names = output_names(list(files))
         self.ledger = Ledger(self.output)
         self._require_own_output()
         labels = self.predictor.labels

@@ -24,7 +24,7 @@ from daformer_pl.lightning.module import DAFormerModule
 from daformer_pl.reporting.score_sheets import PAGE, SetDetails, Shown, require_own_sheets, write_sheets
 from daformer_pl.runs.data_settings import ROLES, DataSettings
 from daformer_pl.runs.results import print_scores, save_scores
-from daformer_pl.runs.run_data import holdout_digest, require_unseen
+from daformer_pl.runs.run_data import holdout_digest, require_unseen, run_of
 from daformer_pl.runs.settings import TrainerSettings
 from daformer_pl.runs.trainer import build_trainer, device_type
 
@@ -44,12 +44,6 @@ class Training(Options):
     train_on: str = "source"
     holdout: str | None = None
     precision: str = "auto"
-
-
-def _run_of(checkpoint: Path) -> RunFolder | None:
-    path = checkpoint.resolve()
-    folder = RunFolder(path if path.is_dir() else path.parent.parent)
-    return folder if path in (folder.path, folder.checkpoint) else None
 
 
 def _training(card: Card, run: RunFolder | None) -> Training:
@@ -118,7 +112,7 @@ def evaluate(config: Config, given_keys: list[str]) -> None:
         require_ours(RunFolder(settings.output).metrics_file, b'"network": "student"')
         require_own_sheets(settings.output)
     model = load_model(settings.checkpoint)
-    training = _training(model.card, _run_of(settings.checkpoint))
+    training = _training(model.card, run_of(settings.checkpoint))
     if settings.trainer.precision == "auto" and "trainer.precision" not in given_keys:
         settings = settings.model_copy(
             update={"trainer": settings.trainer.model_copy(update={"precision": training.precision})}
@@ -151,7 +145,7 @@ def _score(
             f"The files in {source[0].title} are not those that the model was trained on, so its held-out part is not "
             "known. Restore them, or name what to score: data.val.images=DIR data.val.masks=DIR."
         )
-    if run := _run_of(settings.checkpoint):
+    if run := run_of(settings.checkpoint):
         require_unseen(run, datamodule.survey)
     module = DAFormerModule(model.network, labels, datamodule.preprocessing, "supervised")
     worst = WorstImages()

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from itertools import chain, zip_longest
+from pathlib import Path
 
 from daformer_pl.core.errors import UserError, listed
 from daformer_pl.core.files import digest, write_text
@@ -14,13 +15,25 @@ from daformer_pl.data.survey import HOLDOUT, Survey
 ROLES = "source", "target", "validation"
 
 
-def _entries(survey: Survey, role: str) -> list[list[Entry]]:
-    def content(fingerprint: str, page: int | None) -> str:
-        return f"{fingerprint}/{page}" if fingerprint and page is not None else fingerprint
+def run_of(checkpoint: Path) -> RunFolder | None:
+    path = checkpoint.resolve()
+    folder = RunFolder(path if path.is_dir() else path.parent.parent)
+    return folder if path in (folder.path, folder.checkpoint) else None
 
+
+def content_key(fingerprint: str, page: int | None) -> str:
+    return f"{fingerprint}/{page}" if fingerprint and page is not None else fingerprint
+
+
+def labelled_images(folder: RunFolder) -> set[str]:
+    """The `content_key` of each image that the run was trained on with its labels."""
+    return {image for _, image, _ in chain(*(folder.data() or {"source": []})["source"])}
+
+
+def _entries(survey: Survey, role: str) -> list[list[Entry]]:
     return [
         [
-            (pair.name, content(record.fingerprint, record.page), content(record.mask_fingerprint, record.page))
+            (pair.name, content_key(record.fingerprint, record.page), content_key(record.mask_fingerprint, record.page))
             for pair, record in zip(inventory.pairs, inventory.records, strict=True)
         ]
         for inventory in getattr(survey, role)
