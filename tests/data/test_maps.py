@@ -16,7 +16,7 @@ def crops(folders, change=lambda red: red.astype(np.uint16) * 100, **options):
 
 
 def test_a_map_keeps_its_values_and_follows_the_crop_through_padding_and_transforms(folders):
-    images, _, regions, maps = crops(folders, crop=72, augment=["HorizontalFlip", "RandomRotate90"])
+    images, _, regions, maps, _ = crops(folders, crop=72, augment=["HorizontalFlip", "RandomRotate90"])
     real = regions != PADDING
     assert not real.all() and maps["depth"][~real].isnan().all()
     assert (maps["depth"][real] == images[..., 0][real].float() * 100).all()

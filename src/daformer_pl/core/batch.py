@@ -1,17 +1,53 @@
 """What the data, the networks and the method hand to each other."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
+from pydantic import PositiveFloat
 from torch import Tensor
 
 from daformer_pl.core.errors import UserError
+from daformer_pl.core.options import Options, Weight
 
 # Values of `regions`
 PADDING = 0  # outside the image, or where it has no data
 MARGIN = 1  # real pixels whose pseudo-labels are not trusted
 TRUSTED = 2
+
+INVERSE_DEPTH = "inverse_depth"  # the map that is made of a set's `depth`
+PROBABILITIES = "probabilities"  # the map of stored soft labels
+
+
+class Cropping(Options):
+    """How a stage's crops differ from the data's own.
+
+    shape: their height and width, as multiples of the crop's side.
+    source_scales, target_scales: images are enlarged by a factor drawn uniformly between these two.
+    scale_step: if above 0, that factor is the lower one plus a multiple of this.
+    """
+
+    shape: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)
+    source_scales: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)
+    target_scales: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)
+    scale_step: Weight = 0.0
+
+
+@dataclass(frozen=True)
+class Stored:
+    """The labels that a stage stores for whole target images, and which then follow the target's crops.
+
+    soft_strides: the pixels a side of one cell of probabilities, on disk and in a crop. None for class ids.
+    most_images: that are labelled and trained on.
+    rare_chance: that a crop is centred on one of its image's rare classes.
+    surroundings: crops of soft labels also come with the image around them.
+    """
+
+    soft_strides: tuple[int, int] | None = None
+    most_images: int | None = None
+    rare_chance: float = 0.0
+    surroundings: bool = False
 
 
 @dataclass(frozen=True)
@@ -21,6 +57,7 @@ class Needs:
     ignored_rows: of a target crop, which must have more.
     batches: of one step.
     first_step: where the streams begin, so that a later stage gets new samples.
+    folder: the stage's, in which its `stored` labels lie.
     """
 
     target: bool = False
@@ -28,10 +65,24 @@ class Needs:
     ignored_rows: int = 0
     batches: int = 1
     first_step: int = 0
+    cropping: Cropping = field(default_factory=Cropping)
+    stored: Stored | None = None
+    folder: Path | None = None
 
     def require_crop(self, rows: int) -> None:
         if self.ignored_rows >= rows:
             raise UserError(f"data.ignored_rows cover the whole {rows}-pixel crop. Lower them, or set [0,0].")
+
+
+class Surroundings(NamedTuple):
+    """The unaugmented images around a batch of crops, laid out as `Crops` are.
+
+    places: B×h×w×2, where each cell of a crop lies in them, as `grid_sample` takes it.
+    """
+
+    images: Tensor
+    regions: Tensor
+    places: Tensor
 
 
 class Crops(NamedTuple):
@@ -44,6 +95,7 @@ class Crops(NamedTuple):
     labels: Tensor
     regions: Tensor
     maps: Mapping[str, Tensor] = {}
+    surroundings: Surroundings | None = None
 
 
 class Head(NamedTuple):
@@ -55,11 +107,17 @@ class Head(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    """One training pass. `features` is the encoder's last output for `encoder_input`."""
+    """One training pass. `features` is the encoder's last output for `encoder_input`.
+
+    embedding: what the first head's logits were classified from, if the pass asked for it.
+    depths: of a network that estimates them, B×2×h×w for each head: by the source's measure and by the target's.
+    """
 
     heads: list[Head]
     features: Tensor
     encoder_input: Tensor
+    embedding: Tensor | None = None
+    depths: Sequence[Tensor] = ()
 
 
 class TrainingBatch(NamedTuple):

@@ -126,7 +126,7 @@ def _ambiguity(groups: list[Group], images: dict[str, File], masks: dict[str, Fi
     return f"{cause}, so these cannot be paired:{listed(examples, 3)}\n{remedy}"
 
 
-def _public_files(image_set: ImageSet, public: PublicSet) -> tuple[dict[str, File], dict[str, File]]:
+def public_files(image_set: ImageSet, public: PublicSet) -> tuple[dict[str, File], dict[str, File]]:
     root = image_set.root
     spellings = (root / name for name in (public.folder, public.folder.lower(), public.folder.upper()))
     folder = (
@@ -157,7 +157,7 @@ def find_pairs(image_set: ImageSet, labelled: bool, problems: list[str]) -> list
                 f"{image_set.title} has no real labels (they are withheld, or dummies), so it cannot be scored or "
                 "trained on. Use the val split, or `evaluate submission=true` for the test server."
             )
-        images, masks = _public_files(image_set, public)
+        images, masks = public_files(image_set, public)
     else:
         assert image_set.images is not None
         images, masks = list_images(image_set.images), {}

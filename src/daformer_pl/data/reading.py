@@ -36,6 +36,11 @@ class Reader:
     def __len__(self) -> int:
         return len(self.inventory)
 
+    def size(self, index: int) -> tuple[int, int]:
+        """Of `image(index)`."""
+        record = self.inventory.records[index]
+        return fitted_size((record.height, record.width), self.box)
+
     def image(self, index: int) -> np.ndarray:
         return self.cache.get(self._image_key(index), lambda: fit(self._conformed(index).pixels, self.box))
 
@@ -78,6 +83,4 @@ class Reader:
         return self._resized(np.ones(pixels.shape[:2], np.uint8) if real is None else real.view(np.uint8), index)
 
     def _resized(self, plane: np.ndarray, index: int) -> np.ndarray:
-        record = self.inventory.records[index]
-        size = fitted_size((record.height, record.width), self.box)
-        return cv2.resize(plane, size[::-1], interpolation=cv2.INTER_NEAREST)
+        return cv2.resize(plane, self.size(index)[::-1], interpolation=cv2.INTER_NEAREST)

@@ -1,13 +1,15 @@
 """Endless streams of training crops. A crop is a pure function of (seed, stream, index)."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 import torch
 
-from daformer_pl.core.batch import MARGIN, PADDING, TRUSTED, Crops
+from daformer_pl.core.batch import MARGIN, PADDING, TRUSTED, Cropping, Crops
 from daformer_pl.core.labels import IGNORE
+from daformer_pl.core.preprocessing import Size
 from daformer_pl.data.maps import MapReader
 from daformer_pl.data.planes import histogram
 from daformer_pl.data.reading import Reader
@@ -18,6 +20,18 @@ REDRAWS = 10
 
 Box = tuple[slice, slice]
 Cut = tuple[int, Box, tuple[np.ndarray, np.ndarray, np.ndarray]]  # which image, where, and its pixels, labels, regions
+
+
+class Origin(NamedTuple):
+    """Where a sample came from: which set, which of its images, and the box that was cut.
+
+    places: H×W×2, each pixel's x and y as shares of that image's sides, after every zoom, flip and warp. NaN outside.
+    """
+
+    which: int
+    number: int
+    box: Box
+    places: np.ndarray | None
 
 
 def set_shares(readers: Sequence[Reader]) -> np.ndarray:
@@ -41,56 +55,84 @@ class TargetStream:
         maps: Sequence[str] = (),
         zoom: float = 0,
         scale: float = 1,
+        cropping: Cropping | None = None,
     ) -> None:
         self.readers, self.crop, self.transforms, self.seed = readers, crop, transforms, seed
         self.shares, self.zoom, self.scale = set_shares(readers), zoom, scale
+        self.cropping = cropping or Cropping()
+        self.shape = round(crop * self.cropping.shape[0]), round(crop * self.cropping.shape[1])
+        self.scales = sorted(self.cropping.target_scales if self.stream else self.cropping.source_scales)
         self.maps = {name: [MapReader(reader, name) for reader in readers] for name in maps}
 
     def sample(self, index: int) -> list[np.ndarray]:
         """The image, its labels, its regions, and then each of the maps."""
+        return self.traced(index, with_places=False)[0]
+
+    def traced(self, index: int, with_places: bool = True) -> tuple[list[np.ndarray], Origin]:
         rng = np.random.default_rng([self.seed, self.stream, index])
         which = int(rng.choice(len(self.readers), p=self.shares))
-        side = round(self.crop / self.scale * (2 ** rng.uniform(-self.zoom, self.zoom) if self.zoom else 1))
+        reach = (2 ** rng.uniform(-self.zoom, self.zoom) if self.zoom else 1) / self._enlargement(rng)
+        rows, columns = (max(1, round(length / self.scale * reach)) for length in self.shape)
+        side = rows, columns
         number, box, (image, labels, regions) = self._cut(which, side, rng)
+        axes = self._axes(which, number, box, side) if with_places else []
         labels, regions = self._fitted(labels, side, IGNORE), self._fitted(regions, side, PADDING)
         image = self._fitted(image, side, 0)
         maps = [self._fitted(read[which](number)[box], side, np.nan) for read in self.maps.values()]
-        return self.transforms(image, labels, regions, rng, maps)
+        arrays = self.transforms(image, labels, regions, rng, [*maps, *axes])
+        if not with_places:
+            return arrays, Origin(which, number, box, None)
+        return arrays[:-2], Origin(which, number, box, np.dstack(arrays[-2:]))
+
+    def _enlargement(self, rng: np.random.Generator) -> float:
+        (low, high), step = self.scales, self.cropping.scale_step
+        if low == high:
+            return low
+        return low + step * int(rng.integers(int((high - low) / step + 1e-6) + 1)) if step else rng.uniform(low, high)
+
+    def _axes(self, which: int, number: int, box: Box, side: Size) -> list[np.ndarray]:
+        """The x and the y of the centre of each pixel of a fitted crop."""
+        size = self.readers[which].size(number)
+        spans = [range(length)[span] for length, span in zip(size, box, strict=True)]
+        counts = self._scaled((len(spans[0]), len(spans[1])), side)
+        y, x = (
+            ((span.start + (np.arange(count) + 0.5) * len(span) / count) / length).astype(np.float32)
+            for span, count, length in zip(spans, counts, size, strict=True)
+        )
+        return [padded(each, self.shape, np.nan) for each in np.meshgrid(x, y)]
 
     def batch(self, indices: Iterable[int]) -> Crops:
-        parts = zip(*map(self.sample, indices), strict=True)
+        return self._collated(map(self.sample, indices))
+
+    def _collated(self, samples: Iterable[list[np.ndarray]]) -> Crops:
+        parts = zip(*samples, strict=True)
         images, labels, regions, *maps = (torch.from_numpy(np.stack(part)) for part in parts)
         return Crops(images, labels, regions, dict(zip(self.maps, maps, strict=True)))
 
-    def _cut(self, which: int, side: int, rng: np.random.Generator) -> Cut:
+    def _place(self, which: int, side: Size, rng: np.random.Generator) -> tuple[int, Box]:
         reader = self.readers[which]
         index = int(rng.integers(len(reader)))
-        image, real = reader.image(index), reader.real(index)
-        height, width, _ = image.shape
-        rows, columns = _random_box((height, width), side, rng)
-        if real is not None and not real[rows, columns].any():
-            rows, columns = _random_box((height, width), side, rng, _some_pixel(real, 1, rng))
-        top, bottom, left, right = reader.inventory.image_set.margins
-        y, x = np.arange(height)[rows, None], np.arange(width)[columns]
-        trusted = ((y >= top) & (y < height - bottom)) & ((x >= left) & (x < width - right))
-        regions = np.where(trusted, np.uint8(TRUSTED), np.uint8(MARGIN))
-        box = rows, columns
-        return index, box, (image[box], np.full_like(regions, IGNORE), _with_gaps(regions, real, box))
+        return index, box_with_data(reader, index, side, rng)
 
-    def _fitted(self, array: np.ndarray, side: int, value: float) -> np.ndarray:
+    def _cut(self, which: int, side: Size, rng: np.random.Generator) -> Cut:
+        reader, (index, box) = self.readers[which], self._place(which, side, rng)
+        regions = target_regions(reader, index, box)
+        return index, box, (reader.image(index)[box], np.full_like(regions, IGNORE), regions)
+
+    def _scaled(self, size: Sequence[int], side: Size) -> Size:
+        height, width = (max(1, round(size[axis] * self.shape[axis] / side[axis])) for axis in (0, 1))
+        return height, width
+
+    def _fitted(self, array: np.ndarray, side: Size, value: float) -> np.ndarray:
         """Scaled so that `side` becomes the crop's, and padded with `value`."""
-        if side != self.crop:
-            height, width = (max(1, round(length * self.crop / side)) for length in array.shape[:2])
-            smooth = cv2.INTER_AREA if side > self.crop and array.shape[-1] <= 4 else cv2.INTER_LINEAR
+        if side != self.shape:
+            height, width = self._scaled(array.shape, side)
+            smooth = cv2.INTER_AREA if side > self.shape and array.shape[-1] <= 4 else cv2.INTER_LINEAR
             scaled = cv2.resize(
                 array, (width, height), interpolation=smooth if array.ndim == 3 else cv2.INTER_NEAREST_EXACT
             )
             array = scaled.reshape(height, width, *array.shape[2:])
-        if array.shape[:2] == (self.crop, self.crop):
-            return array
-        padded = np.full((self.crop, self.crop, *array.shape[2:]), value, array.dtype)
-        padded[: array.shape[0], : array.shape[1]] = array
-        return padded
+        return padded(array, self.shape, value)
 
 
 class SourceStream(TargetStream):
@@ -109,12 +151,13 @@ class SourceStream(TargetStream):
         maps: Sequence[str] = (),
         zoom: float = 0,
         scale: float = 1,
+        cropping: Cropping | None = None,
     ) -> None:
-        super().__init__(readers, crop, transforms, seed, maps, zoom, scale)
+        super().__init__(readers, crop, transforms, seed, maps, zoom, scale, cropping)
         self.max_class_share = max_class_share
         self.samplers = [ClassSampler(reader.inventory.class_pixels, rcs) if rcs else None for reader in readers]
 
-    def _cut(self, which: int, side: int, rng: np.random.Generator) -> Cut:
+    def _cut(self, which: int, side: Size, rng: np.random.Generator) -> Cut:
         reader, sampler = self.readers[which], self.samplers[which]
         if sampler is None or rng.random() < sampler.options.uniform_share:
             index = int(rng.integers(len(reader)))
@@ -123,7 +166,7 @@ class SourceStream(TargetStream):
         else:
             index, wanted, least = sampler.draw(rng)
             mask = reader.mask(index)
-            over = _some_pixel(mask, wanted, rng) if sampler.options.aim else None
+            over = some_pixel(mask, wanted, rng) if sampler.options.aim else None
             for _ in range(1 + REDRAWS):
                 box = self._varied_box(mask, side, rng, over)
                 if np.count_nonzero(mask[box] == wanted) > least:
@@ -139,7 +182,7 @@ class SourceStream(TargetStream):
         )
 
     def _varied_box(
-        self, mask: np.ndarray, side: int, rng: np.random.Generator, over: Sequence[int] | None = None
+        self, mask: np.ndarray, side: Size, rng: np.random.Generator, over: Sequence[int] | None = None
     ) -> Box:
         box = _random_box(mask.shape, side, rng, over)
         for _ in range(REDRAWS if self.max_class_share else 0):
@@ -150,10 +193,31 @@ class SourceStream(TargetStream):
         return box
 
 
-def _random_box(size: Sequence[int], crop: int, rng: np.random.Generator, over: Sequence[int] | None = None) -> Box:
+def padded(array: np.ndarray, size: Size, value: float) -> np.ndarray:
+    if array.shape[:2] == size:
+        return array
+    larger = np.full((*size, *array.shape[2:]), value, array.dtype)
+    larger[: array.shape[0], : array.shape[1]] = array
+    return larger
+
+
+def box_with_data(reader: Reader, index: int, side: Size, rng: np.random.Generator) -> Box:
+    size, real = reader.size(index), reader.real(index)
+    box = _random_box(size, side, rng)
+    return box if real is None or real[box].any() else _random_box(size, side, rng, some_pixel(real, 1, rng))
+
+
+def target_regions(reader: Reader, index: int, box: Box) -> np.ndarray:
+    (height, width), (top, bottom, left, right) = reader.size(index), reader.inventory.image_set.margins
+    y, x = np.arange(height)[box[0], None], np.arange(width)[box[1]]
+    trusted = ((y >= top) & (y < height - bottom)) & ((x >= left) & (x < width - right))
+    return _with_gaps(np.where(trusted, np.uint8(TRUSTED), np.uint8(MARGIN)), reader.real(index), box)
+
+
+def _random_box(size: Sequence[int], shape: Size, rng: np.random.Generator, over: Sequence[int] | None = None) -> Box:
     """A crop's place, covering the pixel `over` if one is given."""
     spans = []
-    for axis, side in enumerate(size):
+    for axis, (side, crop) in enumerate(zip(size, shape, strict=True)):
         first, last = 0, max(side - crop, 0)
         if over is not None:
             first, last = max(first, over[axis] - crop + 1), min(last, over[axis])
@@ -166,7 +230,7 @@ def _with_gaps(regions: np.ndarray, real: np.ndarray | None, box: Box) -> np.nda
     return regions if real is None else np.where(real[box], regions, np.uint8(PADDING))
 
 
-def _some_pixel(mask: np.ndarray, value: int, rng: np.random.Generator) -> tuple[int, int] | None:
+def some_pixel(mask: np.ndarray, value: int, rng: np.random.Generator) -> tuple[int, int] | None:
     """A coarse look comes first, so that a large mask is read whole only for a tiny class."""
     for step in (max(1, min(mask.shape) // 256), 1):
         top, left = rng.integers(step, size=2)
