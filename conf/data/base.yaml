@@ -1,10 +1,12 @@
 root: data # holds the public data sets side by side
 
-classes: null # names in the order of their ids, or: cityscapes, synthia, camvid, loveda
+classes: null # names in the order of their ids, or: cityscapes, synthia, camvid, loveda; null reads them from polygons
 things: null # classes for the feature distance
 colours: null # {name: [r, g, b]}: reads colour masks, and colours the pictures
 values: null # {mask value, r-g-b, transparent or other: class name, id or ignore}
 threshold: null # for soft masks of two classes: values from this on are the second
+rename: null # for polygons: {label or other: class name or ignore}
+background: null # for polygons: the class, or ignore, of what no shape covers
 mask_orientation: null # upright or stored: how masks lie on images that have an EXIF rotation
 pages: null # images or bands: what the pages of a TIFF are, where the files leave it open
 bands: null # indices of the bands to use; null for all
@@ -35,8 +37,8 @@ rcs:
 
 # Folders (images, masks) or a public set (dataset, split). Lists give several sets.
 source: &set
-  images: null
-  masks: null
+  images: null # a folder, a zip or one file
+  masks: null # mask images, or an export of COCO, LabelMe, YOLO or Label Studio
   maps: null # {name: DIR} of further maps that a method needs, such as depth
   dataset: null
   split: null
@@ -44,6 +46,8 @@ source: &set
   match: null # a glob pattern for the images' relative paths
   values: null
   threshold: null
+  rename: null
+  background: null
   mask_orientation: null
   pages: null
   resize: null

@@ -16,9 +16,12 @@ from daformer_pl.data.public import PUBLIC_SETS, PublicSet
 class ImageSet(Options):
     """Either `images` (and `masks`) name folders, or `dataset` and `split` name a public set that lies in `root`.
 
+    masks: images of class ids or colours, or what a labelling tool has exported.
     maps: a folder for each further map that a method needs, as in {"depth": DIR}.
     match: use only the images whose relative path fits this glob pattern.
     values, threshold: see `MaskReader`.
+    rename: for labels that are shapes, the class or "ignore" that a label's name, or any "other", stands for.
+    background: the class, or "ignore", of what no shape covers. By default the one so named, or else the first.
     pages: whether the pages of a TIFF are so many images or the bands of one, where the files leave it open.
     mask_orientation: how a mask without an EXIF tag lies on an image that has one.
     settled: a run has begun on these files, so those with two readings keep the one that it began with.
@@ -37,6 +40,8 @@ class ImageSet(Options):
     match: str | None = None
     values: dict[int | str, int | str] | None = None
     threshold: PositiveFloat | None = None
+    rename: dict[str, str] | None = None
+    background: str | None = None
     pages: Pages | None = None
     mask_orientation: Literal["upright", "stored"] | None = None
     settled: bool = False

@@ -1,5 +1,6 @@
 """One look at an image and its mask: size, bands, value range and class pixels."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, repeat
@@ -9,11 +10,13 @@ import numpy as np
 
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.labels import IGNORE
-from daformer_pl.core.preprocessing import finite, real_pixels, take_bands, used_bands
+from daformer_pl.core.preprocessing import Size, finite, real_pixels, take_bands, used_bands
+from daformer_pl.data.annotations.painting import Painter
+from daformer_pl.data.annotations.shapes import Drawing
 from daformer_pl.data.decoding import plain_header, read_pages, read_raster
 from daformer_pl.data.description import ImageSet
 from daformer_pl.data.fingerprints import FIRST_PART, fingerprint
-from daformer_pl.data.masks import MaskReader
+from daformer_pl.data.masks import Mask, MaskReader
 from daformer_pl.data.measuring import Measured, measure
 from daformer_pl.data.pairing import Pair
 from daformer_pl.data.picture import picture_of
@@ -55,6 +58,11 @@ class Record(NamedTuple):
     fingerprint: str = ""
     mask_fingerprint: str = ""
 
+    @property
+    def mask_size(self) -> Size:
+        """Before it is turned."""
+        return (self.width, self.height) if self.mask_turn in QUARTER_TURNS else (self.height, self.width)
+
 
 class Findings(NamedTuple):
     """Of one pair of files. With neither, it is left out."""
@@ -74,14 +82,16 @@ class Inspector:
     read_mask: MaskReader | None
     select: tuple[int, ...] | None
     thorough: bool
+    paint: Painter | None = None
 
     def __call__(self, pair: Pair) -> Findings:
         # To open a small file takes about as long as to read it.
-        pair = Pair(pair.name, pair.image.held(FIRST_PART), pair.mask and pair.mask.held(FIRST_PART))
+        mask = pair.mask.held(FIRST_PART) if pair.mask and not pair.drawing else None
+        pair = Pair(pair.name, pair.image.held(FIRST_PART), mask, pair.drawing)
         try:
             records = list(self._records(pair))
-            prints = fingerprint(pair.image, whole=False), fingerprint(pair.mask) if pair.mask else ""
-            return Findings([Record._make(record[: -len(prints)] + prints) for record in records], [])
+            image_print, mask_print = fingerprint(pair.image, whole=False), mask and fingerprint(mask)
+            return Findings([Record._make((*each[:-2], image_print, mask_print or each[-1])) for each in records], [])
         except UserError as error:
             problems = [str(error)]
         try:  # so that one look finds the faults of both files
@@ -101,7 +111,9 @@ class Inspector:
         for (record, real), raster in zip(images, masks, strict=False):
             if real is not None and not real.any():
                 continue
-            if raster is None:
+            if pair.drawing:
+                yield self._drawn(record, real, pair.drawing, pair.image)
+            elif raster is None:
                 yield record
             elif labelled := self._labelled(record, real, raster, pair):
                 yield labelled
@@ -168,30 +180,53 @@ class Inspector:
     def _labelled(self, record: Record, real: np.ndarray | None, raster: Raster, pair: Pair) -> Record | None:
         assert self.read_mask and pair.mask
         mask = self.read_mask.read(raster, pair.mask)
-        orientation = record.orientation if raster.orientation == 1 else 1
-        turn = orientation if self.image_set.mask_orientation == "stored" else 1
-        ids, size, public = upright(mask.ids, turn), (record.height, record.width), self.image_set.public
-        if ids.shape != size and not (public and public.mask_sizes_vary):
-            if public and ids.shape == size[::-1]:  # as six of BDD100K are, with nothing to say which way round
+        record = self._turned(record, raster.orientation != 1)
+        size, public = mask.ids.shape, self.image_set.public
+        if size != record.mask_size and not (public and public.mask_sizes_vary):
+            if public and size == record.mask_size[::-1]:  # as six of BDD100K are, with nothing to say which way round
                 return None
-            remedy = "Save both at one size."
-            if ids.shape == size[::-1] and orientation in QUARTER_TURNS:
-                remedy = f"Only the image has an EXIF rotation. {STORED if turn == 1 else UPRIGHT}"
-            raise UserError(
-                f"{pair.mask} is {ids.shape[1]}×{ids.shape[0]}, but its image {pair.image} is "
-                f"{record.width}×{record.height} (upright, as a viewer shows it). {remedy}"
-            )
-        counts = histogram(without_gaps(ids, real))[:IGNORE]
-        return record._replace(
-            classes=tuple(counts.nonzero()[0].tolist()),
-            pixels=tuple(counts[counts > 0].tolist()),
-            cutout=record.cutout and bool(10 * counts[0] < np.count_nonzero(ids == 0)),
-            legend=mask.legend,
-            foreground=mask.foreground,
-            doubt=record.doubt or mask.doubt,
-            orientation=orientation,
-            mask_turn=turn,
-        )
+            raise _other_size(f"{pair.mask} is", size, pair.image, record, "Save both at one size.")
+        return _counted(record, real, mask)
+
+    def _drawn(self, record: Record, real: np.ndarray | None, drawing: Drawing, image: File) -> Record:
+        """Its fingerprint is that of its class ids, as one file may hold the labels of many images."""
+        assert self.paint
+        if record.page is not None:
+            raise UserError(f"{image} is a stack or a large raster, whose labels must be a TIFF like it, not shapes.")
+        record = self._turned(record, drawing.upright and drawing.size in (None, record[:2]))
+        if drawing.size not in (None, record.mask_size):
+            remedy = "Use the images that were labelled, at that size."
+            raise _other_size(f"{drawing.file} has labels for", drawing.size or (), image, record, remedy)
+        mask = self.paint(drawing, record.mask_size, real)
+        return _counted(record, real, mask)._replace(mask_fingerprint=hashlib.sha256(mask.ids).hexdigest()[:16])
+
+    def _turned(self, record: Record, mask_is_upright: bool) -> Record:
+        orientation = 1 if mask_is_upright else record.orientation
+        turn = orientation if self.image_set.mask_orientation == "stored" else 1
+        return record._replace(orientation=orientation, mask_turn=turn)
+
+
+def _other_size(subject: str, size: tuple[int, ...], image: File, record: Record, remedy: str) -> UserError:
+    if size == record.mask_size[::-1] and record.orientation in QUARTER_TURNS:
+        remedy = f"Only the image has an EXIF rotation. {STORED if record.mask_turn == 1 else UPRIGHT}"
+    height, width = size[::-1] if record.mask_turn in QUARTER_TURNS else size
+    return UserError(
+        f"{subject} {width}×{height}, but its image {image} is "
+        f"{record.width}×{record.height} (upright, as a viewer shows it). {remedy}"
+    )
+
+
+def _counted(record: Record, real: np.ndarray | None, mask: Mask) -> Record:
+    ids = upright(mask.ids, record.mask_turn)
+    counts = histogram(without_gaps(ids, real))[:IGNORE]
+    return record._replace(
+        classes=tuple(counts.nonzero()[0].tolist()),
+        pixels=tuple(counts[counts > 0].tolist()),
+        cutout=record.cutout and bool(10 * counts[0] < np.count_nonzero(ids == 0)),
+        legend=mask.legend,
+        foreground=mask.foreground,
+        doubt=record.doubt or mask.doubt,
+    )
 
 
 def without_gaps(ids: np.ndarray, real: np.ndarray | None) -> np.ndarray:

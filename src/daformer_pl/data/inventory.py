@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from daformer_pl.core.errors import listed
 from daformer_pl.core.files import digest
 from daformer_pl.core.labels import LabelSet
 from daformer_pl.core.runtime import usable_cores
+from daformer_pl.data.annotations.painting import Painter
 from daformer_pl.data.cache import Notes
 from daformer_pl.data.description import ImageSet
 from daformer_pl.data.inspection import Findings, Inspector, Record
@@ -32,6 +33,7 @@ class Inventory:
     pairs: list[Pair]
     records: list[Record]
     class_pixels: np.ndarray
+    paint: Painter | None = None  # if its labels are shapes
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -39,7 +41,7 @@ class Inventory:
     def subset(self, chosen: np.ndarray) -> Self:
         indices = np.flatnonzero(chosen)
         pairs, records = [self.pairs[index] for index in indices], [self.records[index] for index in indices]
-        return type(self)(self.image_set, pairs, records, self.class_pixels[indices])
+        return replace(self, pairs=pairs, records=records, class_pixels=self.class_pixels[indices])
 
 
 def _inspect_in_parallel(pairs: list[Pair], inspector: Inspector, title: str) -> list[Findings]:
@@ -67,6 +69,13 @@ def _named(pair: Pair, record: Record) -> Pair:
     return pair if record.page is None else pair._replace(name=f"{pair.name}/{record.page:06}")
 
 
+def _painter(image_set: ImageSet, labels: LabelSet, pairs: list[Pair]) -> Painter | None:
+    if not (drawings := [pair.drawing for pair in pairs if pair.drawing]):
+        return None
+    drawn = {shape.label for drawing in drawings for shape in drawing.shapes}
+    return Painter(labels, drawn, image_set.rename or {}, image_set.background)
+
+
 def take_inventory(
     image_set: ImageSet,
     labels: LabelSet,
@@ -76,13 +85,16 @@ def take_inventory(
     thorough: bool = False,
 ) -> Inventory:
     """The sound files of the set; the others go to `problems`. `thorough` decodes every image, cached or not."""
-    read_mask = image_set.mask_reader(labels) if labelled else None
     pairs = find_pairs(image_set, labelled, problems)
-    inspector = Inspector(image_set, read_mask, select, thorough)
+    paint = _painter(image_set, labels, pairs)
+    read_mask = image_set.mask_reader(labels) if labelled and not paint else None
+    inspector = Inspector(image_set, read_mask, select, thorough, paint)
     place = [path and path.resolve() for path in (image_set.images, image_set.masks, image_set.root)]
-    reading = read_mask and read_mask.identity, image_set.pages, image_set.mask_orientation
+    reading = paint.identity if paint else read_mask and read_mask.identity, image_set.pages, image_set.mask_orientation
     notes = Notes(digest(READING_VERSION, place, image_set.dataset, image_set.split, image_set.match, select, reading))
-    stamps = [digest(*pair.image, *(pair.mask or ())) for pair in pairs]
+    stamps = [
+        digest(*pair.image, *(pair.mask or ()), *(pair.drawing.also_from if pair.drawing else ())) for pair in pairs
+    ]
 
     with notes.locked():
         cached = {} if thorough else notes.read()
@@ -108,4 +120,4 @@ def take_inventory(
     rows = np.repeat(np.arange(len(records)), [len(record.classes) for record in records])
     columns = np.array([index for record in records for index in record.classes], int)
     class_pixels[rows, columns] = [count for record in records for count in record.pixels]
-    return Inventory(image_set, pairs, records, class_pixels)
+    return Inventory(image_set, pairs, records, class_pixels, paint)

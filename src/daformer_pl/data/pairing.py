@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from daformer_pl.core.errors import UserError, listed
+from daformer_pl.data.annotations.finding import Found, find_drawings
+from daformer_pl.data.annotations.shapes import Drawing
 from daformer_pl.data.decoding import IMAGE_SUFFIXES
 from daformer_pl.data.demo import demo_folder
 from daformer_pl.data.description import ImageSet
@@ -36,10 +38,16 @@ class Pair(NamedTuple):
     name: str
     image: File
     mask: File | None = None
+    drawing: Drawing | None = None  # if the `mask` file holds shapes
 
 
 def list_images(location: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> dict[str, File]:
-    files = list_files(location)
+    return _images_among(list_files(location), location, suffixes)
+
+
+def _images_among(
+    files: dict[str, File], location: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES
+) -> dict[str, File]:
     images = {name: file for name, file in files.items() if name.lower().endswith(suffixes)}
     if not images:
         raise UserError(f"There are no images in {location}. These are read: {' '.join(suffixes)}.")
@@ -148,6 +156,33 @@ def public_files(image_set: ImageSet, public: PublicSet) -> tuple[dict[str, File
     return images, matching(public.masks)
 
 
+def _chosen(image_set: ImageSet, images: dict[str, File]) -> dict[str, File]:
+    if image_set.match:
+        images = {name: file for name, file in images.items() if fnmatchcase(name, image_set.match)}
+        if not images:
+            raise UserError(f"No image of {image_set.title} fits match={image_set.match}.")
+    return images
+
+
+def _drawn_pairs(image_set: ImageSet, images: dict[str, File], found: Found) -> list[Pair]:
+    """An image that the labels do not list is not known to be empty, so it is left out."""
+    drawings = found.drawings
+    pairs = [Pair(name, file, drawings[name].file, drawings[name]) for name, file in images.items() if name in drawings]
+    if drawings and not pairs:
+        raise UserError(f"No image of {image_set.title} that fits match={image_set.match} is in {image_set.masks}.")
+    if unlisted := [str(file) for name, file in images.items() if name not in drawings]:
+        log.warning(
+            "Leaving out %d images that %s does not list:%s", len(unlisted), image_set.masks, listed(unlisted, 3)
+        )
+    if found.spare and not image_set.match:
+        log.warning("Leaving out labels that have no image:%s", listed(found.spare, 3))
+    if lines := [str(pair.image) for pair in pairs if pair.drawing and pair.drawing.lines]:
+        log.warning("Leaving out points and lines, which have no area, in the labels of:%s", listed(lines, 3))
+    if boxes := [str(pair.image) for pair in pairs if any(shape.is_box for shape in drawings[pair.name].shapes)]:
+        log.warning("Some objects have a box but no outline, so the box is unlabelled, in:%s", listed(boxes, 3))
+    return sorted(pairs, key=lambda pair: pair.name)
+
+
 def find_pairs(image_set: ImageSet, labelled: bool, problems: list[str]) -> list[Pair]:
     """The set's images in order of name, with their masks if `labelled`. Adds to `problems` those that have none."""
     public = image_set.public
@@ -161,10 +196,15 @@ def find_pairs(image_set: ImageSet, labelled: bool, problems: list[str]) -> list
     else:
         assert image_set.images is not None
         images, masks = list_images(image_set.images), {}
-        if image_set.masks and image_set.masks.resolve() == image_set.images.resolve():
+        is_shared = image_set.masks and image_set.masks.resolve() == image_set.images.resolve()
+        files = list_files(image_set.masks) if image_set.masks and (labelled or is_shared) else {}
+        if found := find_drawings(images, files, image_set.masks, problems if labelled else []):
+            if labelled:
+                return _drawn_pairs(image_set, _chosen(image_set, images), found)
+        elif is_shared:
             images, masks = _split_shared_folder(images, image_set.images)
         elif image_set.masks and labelled:
-            masks = list_images(image_set.masks)
+            masks = _images_among(files, image_set.masks)
         elif labelled:
             raise UserError(f"The images in {image_set.images} need masks here. Set masks=DIR beside their images=DIR.")
         else:
@@ -175,10 +215,7 @@ def find_pairs(image_set: ImageSet, labelled: bool, problems: list[str]) -> list
             outer = images if len(images) > len(shared) else masks
             for name in [name for name, file in outer.items() if file in shared]:
                 del outer[name]
-    if image_set.match:
-        images = {name: file for name, file in images.items() if fnmatchcase(name, image_set.match)}
-        if not images:
-            raise UserError(f"No image of {image_set.title} fits match={image_set.match}.")
+    images = _chosen(image_set, images)
     if not labelled:
         return [Pair(name, file) for name, file in images.items()]
 

@@ -55,15 +55,19 @@ class Reader:
 
     def native_mask(self, index: int) -> np.ndarray:
         """Ignored where the image has no data."""
-        file, record = self.inventory.pairs[index].mask, self.inventory.records[index]
-        assert file is not None
-        ids = upright(self.read_mask.read(read_raster(file, record.page), file).ids, record.mask_turn)
-        return without_gaps(ids, self.native_real(index))
+        pair, record, paint = self.inventory.pairs[index], self.inventory.records[index], self.inventory.paint
+        assert pair.mask is not None
+        if paint and pair.drawing:
+            mask = paint(pair.drawing, record.mask_size)
+        else:
+            mask = self.read_mask.read(read_raster(pair.mask, record.page), pair.mask)
+        return without_gaps(upright(mask.ids, record.mask_turn), self.native_real(index))
 
     def mask(self, index: int) -> np.ndarray:
         """At the size of `image(index)`."""
-        file, turn = self.inventory.pairs[index].mask, self.inventory.records[index].mask_turn
-        key = digest(file, turn, self._image_key(index), self.read_mask.identity)
+        file, record = self.inventory.pairs[index].mask, self.inventory.records[index]
+        reading = record.mask_fingerprint if self.inventory.paint else self.read_mask.identity
+        key = digest(file, record.mask_turn, self._image_key(index), reading)
         return self.cache.get(key, lambda: self._resized(self.native_mask(index), index))
 
     def _image_key(self, index: int) -> str:

@@ -1,6 +1,7 @@
 """Finding and opening files, in folders and in zip archives."""
 
 import io
+import json
 import os
 import unicodedata
 import zipfile
@@ -45,6 +46,16 @@ class _HeldFile(File):
         return io.BytesIO(self.content)
 
 
+def read_text(file: File) -> str:
+    """In UTF-8, or in UTF-16 with the mark that Windows gives it."""
+    with file.open() as stream:
+        content = stream.read()
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError:
+        raise UserError(f"{file} is not in UTF-8. Save it in that encoding.") from None
+
+
 def _version(stat: os.stat_result) -> tuple[int, ...]:
     """Renaming, unzipping and `cp -p` can put other content behind the same name, size and modification time."""
     return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino
@@ -76,8 +87,9 @@ def _members(path: str, inside: str = "") -> Iterator[tuple[str, File]]:
     for info in _archive(path).infolist():
         name = _member_name(info.filename)
         is_folder = info.filename.endswith(("/", "\\"))
-        if not is_folder and name.startswith(inside) and not any(map(_is_clutter, name.split("/"))):
-            yield name.removeprefix(inside), File(path, info.filename, (info.file_size, info.CRC))
+        if not is_folder and f"{name}/".startswith(inside) and not any(map(_is_clutter, name.split("/"))):
+            relative = name[len(inside) :] or name.rpartition("/")[2]
+            yield relative, File(path, info.filename, (info.file_size, info.CRC))
 
 
 def _walk(folder: str, prefix: str, ancestors: frozenset[int]) -> Iterator[tuple[str, File]]:
@@ -96,7 +108,7 @@ def _walk(folder: str, prefix: str, ancestors: frozenset[int]) -> Iterator[tuple
 
 
 def list_files(location: Path, search_archives: bool = False) -> dict[str, File]:
-    """Every file below `location` by its relative name. The location may be a file, a zip, or a folder in a zip.
+    """Every file below `location` by its relative name. The location may be a file, a zip, or lie in a zip.
 
     It may end in a pattern with *, which the files' own names must fit. What our commands wrote there is left out.
     With `search_archives`, the members of zips in the folder follow the unpacked files, which win a clash.

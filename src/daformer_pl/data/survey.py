@@ -97,11 +97,17 @@ class Survey:
     def _check_classes(self, labels: LabelSet) -> None:
         for inventory in (*self.source, *self.validation):
             if not inventory.class_pixels.any():
-                self.problems.append(f"Every mask pixel of {inventory.image_set.title} is ignored. Check data.values.")
+                key = "rename" if inventory.paint else "values"
+                self.problems.append(f"Every mask pixel of {inventory.image_set.title} is ignored. Check data.{key}.")
         if not self.source or self.problems:
             return
         present = [name for name, count in zip(labels.names, self.class_pixels, strict=True) if count]
-        if len(present) == 1:
+        if len(present) == 1 and self.source[0].paint:
+            self.problems.append(
+                f"The training labels hold only the class {present[0]!r}. Label some objects with shapes that have an "
+                "area, or check data.rename and data.background."
+            )
+        elif len(present) == 1:
             self.problems.append(
                 f"The training masks hold only the class {present[0]!r}; any other pixel is ignored. "
                 "Map their values to at least two classes with data.values."

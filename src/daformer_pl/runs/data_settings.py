@@ -9,6 +9,7 @@ from daformer_pl.core.errors import UserError, unknown_choice
 from daformer_pl.core.labels import LABEL_SETS, Colour, LabelSet
 from daformer_pl.core.options import Config, Options, Share, Weight
 from daformer_pl.core.preprocessing import Pages, Preprocessing
+from daformer_pl.data.classes import named_classes
 from daformer_pl.data.description import ImageSet
 from daformer_pl.data.public import PUBLIC_SETS
 from daformer_pl.data.sampling import RareClassSampling
@@ -17,7 +18,7 @@ from daformer_pl.models.segmentor import MIN_SIDE
 
 ROLES = ("source", "target", "labelled_target", "val")
 SET_KEYS = [key for key in ImageSet.model_fields if key not in ("root", "scale", "settled")]
-FOLDER_DEFAULTS = ("threshold", "mask_orientation", "pages")
+FOLDER_DEFAULTS = ("threshold", "rename", "background", "mask_orientation", "pages")
 Side = Annotated[int, Field(ge=MIN_SIDE)]
 
 
@@ -30,6 +31,8 @@ class DataSettings(Options):
     colours: dict[str, Colour] | None
     values: dict[int | str, int | str] | None
     threshold: PositiveFloat | None = None
+    rename: dict[str, str] | None = None
+    background: str | None = None
     mask_orientation: Literal["upright", "stored"] | None = None
     pages: Pages | None = None
     bands: tuple[NonNegativeInt, ...] | None
@@ -62,12 +65,14 @@ class DataSettings(Options):
                 raise UserError(f"there is no setting {key!r}. A set takes: {', '.join(SET_KEYS)}.{hint}")
         return keys
 
-    def labels(self) -> LabelSet:
-        if self.classes is None:
-            raise UserError("Name the classes in the order of their ids, as in 'data.classes=[background,road]'.")
-        if isinstance(self.classes, str) and self.classes not in LABEL_SETS:
-            raise unknown_choice("data.classes (a list such as [a,b] also serves)", self.classes, LABEL_SETS)
-        fields = LABEL_SETS[self.classes].model_dump() if isinstance(self.classes, str) else {"names": self.classes}
+    def labels(self, train_on: str = "source") -> LabelSet:
+        """Without `classes`, those that the labels of the role `train_on` name."""
+        classes = self.classes
+        if classes is None:
+            classes = named_classes(self.sets(train_on), self.sets("labelled_target") + self.sets("val"))
+        if isinstance(classes, str) and classes not in LABEL_SETS:
+            raise unknown_choice("data.classes (a list such as [a,b] also serves)", classes, LABEL_SETS)
+        fields = LABEL_SETS[classes].model_dump() if isinstance(classes, str) else {"names": classes}
         changes = {"things": self.things, "colours": self.colours}
         return LabelSet.parse(
             fields | {key: value for key, value in changes.items() if value is not None}, "data.classes"
@@ -125,7 +130,7 @@ class DataSettings(Options):
         if not (labelled := sets(train_on)):
             raise UserError(f"Pass data.{train_on}.images=DIR and data.{train_on}.masks=DIR.")
         return DomainDataModule(
-            self.labels(),
+            self.labels(train_on),
             labelled + sets("labelled_target"),
             sets("target"),
             sets("val"),
