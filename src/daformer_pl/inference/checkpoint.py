@@ -37,7 +37,7 @@ CARD_KEY = "daformer_pl"
 CHECKSUM_KEY = "daformer_pl.crc32"  # safetensors has none of its own
 TRAINING_KEY = "training"  # in a card's data: the set that was trained on, the held-out images, and the precision
 _REFERENCE = "reference.network."
-_MASK_KEYS = "values", "threshold", "mask_orientation", "pages"
+_MASK_KEYS = "values", "threshold", "rename", "background", "mask_orientation", "pages"
 _READING_KEYS = *_MASK_KEYS, "colours", "resize", "scale"
 
 
