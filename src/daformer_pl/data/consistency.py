@@ -19,9 +19,18 @@ def inconsistencies(inventories: Sequence[Inventory]) -> list[str]:
     unsettled = [each for each in inventories if not (each.image_set.public or each.image_set.settled)]
     doubts = [record.doubt for inventory in unsettled for record in inventory.records if record.doubt]
     problems = [*_odd_bands(inventories), *(doubts or _moved_colours(unsettled))]
+    problems += [problem for inventory in inventories for problem in _resized_windows(inventory)]
     for inventory in unsettled:
         problems += [*_unsure_rotations(inventory), *_two_foregrounds(inventory), *_clear_ground(inventory)]
     return problems
+
+
+def _resized_windows(inventory: Inventory) -> list[str]:
+    return [
+        f"{pair.image} is a large raster, which is read in windows at its own scale. Remove resize from its set."
+        for pair, record in zip(inventory.pairs, inventory.records, strict=True)
+        if record.is_window and inventory.image_set.box
+    ]
 
 
 def _odd_bands(inventories: Sequence[Inventory]) -> list[str]:

@@ -3,22 +3,36 @@
 import io
 import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image
 
-from daformer_pl.core.errors import UserError, first_line
+from daformer_pl.core.errors import UserError, first_line, import_extra
 from daformer_pl.data.picture import picture_of
-from daformer_pl.data.raster import MAX_PIXELS, QUARTER_TURNS, TIFF_STARTS, Raster, grey_palette, too_large, upright
+from daformer_pl.data.raster import (
+    MAX_PIXELS,
+    QUARTER_TURNS,
+    TIFF_STARTS,
+    NeedsWindows,
+    Raster,
+    grey_palette,
+    too_large,
+    upright,
+)
 from daformer_pl.data.storage import File
 from daformer_pl.data.tiff import TiffImages
+from daformer_pl.data.windows import Box, read_boxes, require_readable, training_windows
+
+if TYPE_CHECKING:  # PyAV is optional
+    from daformer_pl.data.video import VideoReader
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".gif", ".pgm", ".jp2", *TIFF_SUFFIXES)
+VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpeg")
 
 _ENDINGS = {"PNG": b"IEND\xaeB`\x82", "JPEG": b"\xff\xd9"}
 _HEAD = 41  # bytes of a PNG up to the name of its second chunk
@@ -31,6 +45,10 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 def is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_video(name: str) -> bool:
+    return name.lower().endswith(VIDEO_SUFFIXES)
 
 
 @contextmanager
@@ -114,19 +132,47 @@ def _is_tiff(stream: IO[bytes]) -> bool:
 
 
 def read_raster(file: File, page: int | None = None) -> Raster:
-    """One `page` of a stack, or the whole file as one image."""
+    """The whole file as one image, or one `page`: of a stack, of a large raster's windows, or a video's timestamp."""
+    if page is not None and is_video(str(file)):
+        with opened_video(file) as video:
+            return Raster(video.frame_at(page), lossy=True)
     with opened(file) as stream:
-        return TiffImages(file, stream).read(page) if _is_tiff(stream) else _decoded(file, stream.read())
+        if not _is_tiff(stream):
+            return _decoded(file, stream.read())
+        images = TiffImages(file, stream)
+        if images.is_large and page is not None:
+            (window,) = read_boxes(images, [training_windows(images.size)[page]])
+            return window
+        return images.read(page)
 
 
-def read_pages(file: File) -> Iterator[Raster]:
-    """The file as a stack; most hold one image."""
+def read_pages(file: File, in_windows: bool = False) -> Iterator[Raster]:
+    """The file as a stack; most hold one image. `in_windows` takes a large raster for a stack of its windows."""
     with opened(file) as stream:
-        if _is_tiff(stream):
-            images = TiffImages(file, stream)
-            yield from map(images.read, range(images.count))
-        else:
+        if not _is_tiff(stream):
             yield _decoded(file, stream.read())
+        elif (images := TiffImages(file, stream)).is_large:
+            require_readable(images)
+            if not in_windows:
+                raise NeedsWindows(file, images.size)
+            yield from read_boxes(images, training_windows(images.size))
+        else:
+            yield from map(images.read, range(images.count))
+
+
+def read_windows(file: File, boxes: Iterable[Box]) -> Iterator[Raster]:
+    """Of a large raster."""
+    with opened(file) as stream:
+        yield from read_boxes(TiffImages(file, stream), boxes)
+
+
+@contextmanager
+def opened_video(file: File) -> Iterator["VideoReader"]:
+    import_extra("av", "video")
+    from daformer_pl.data.video import VideoReader
+
+    with opened(file) as stream, VideoReader(stream) as video:
+        yield video
 
 
 def read_image(file: File, page: int | None = None) -> np.ndarray:

@@ -2,19 +2,25 @@
 
 import logging
 import warnings
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 import rasterio
 from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
-from rasterio.io import MemoryFile
+from rasterio.io import DatasetWriter, MemoryFile
 
+from daformer_pl.core.labels import Colour
+from daformer_pl.core.preprocessing import Size
 from daformer_pl.data.raster import TIFF_STARTS
 from daformer_pl.data.storage import File
 
 log = logging.getLogger(__name__)
+
+TILE = 256
+CACHE_BYTES = 1 << 29  # holds a row of windows of a raster in strips, if it is not very wide
 
 Georeference = dict[str, object]  # the arguments with which rasterio writes it
 
@@ -57,10 +63,29 @@ def read_georeference(file: File, stream: IO[bytes]) -> Georeference | None:
     return {key: value for key, value in found.items() if value is not None} or None
 
 
-def encoded_geotiff(values: np.ndarray, georeference: Georeference, no_data: int | None) -> bytes:
-    height, width = values.shape
-    layout = {"height": height, "width": width, "count": 1, "dtype": values.dtype, "compress": "deflate"}
+def bounded_cache() -> rasterio.Env:
+    """GDAL would keep unpacked tiles in a twentieth of the machine's memory."""
+    return rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES, GDAL_DISABLE_READDIR_ON_OPEN=True)
+
+
+@contextmanager
+def map_writer(
+    path: Path | str, size: Size, georeference: Georeference | None, no_data: int, palette: Sequence[Colour] = ()
+) -> Iterator[DatasetWriter]:
+    """For one band of bytes, in compressed tiles."""
+    layout = {"height": size[0], "width": size[1], "count": 1, "dtype": "uint8", "nodata": no_data}
+    storage = {"tiled": True, "blockxsize": TILE, "blockysize": TILE, "compress": "deflate", "bigtiff": "if_safer"}
+    with (
+        bounded_cache(),
+        rasterio.open(path, "w", driver="GTiff", **layout, **storage, **georeference or {}) as dataset,
+    ):
+        if palette:
+            dataset.write_colormap(1, dict(enumerate(palette)))
+        yield dataset
+
+
+def encoded_geotiff(values: np.ndarray, georeference: Georeference, no_data: int, palette: Sequence[Colour]) -> bytes:
     with MemoryFile() as memory:
-        with memory.open(driver="GTiff", nodata=no_data, **layout, **georeference) as dataset:
+        with map_writer(memory.name, values.shape, georeference, no_data, palette) as dataset:
             dataset.write(values, 1)
         return memory.read()

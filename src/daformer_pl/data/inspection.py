@@ -7,13 +7,14 @@ from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.labels import IGNORE
 from daformer_pl.core.preprocessing import Size, finite, real_pixels, take_bands, used_bands
 from daformer_pl.data.annotations.painting import Painter
 from daformer_pl.data.annotations.shapes import Drawing
-from daformer_pl.data.decoding import plain_header, read_pages, read_raster
+from daformer_pl.data.decoding import is_video, opened_video, plain_header, read_pages, read_raster
 from daformer_pl.data.description import ImageSet
 from daformer_pl.data.fingerprints import FIRST_PART, fingerprint
 from daformer_pl.data.masks import Mask, MaskReader
@@ -23,6 +24,7 @@ from daformer_pl.data.picture import picture_of
 from daformer_pl.data.planes import histogram
 from daformer_pl.data.raster import QUARTER_TURNS, Raster, upright
 from daformer_pl.data.storage import File
+from daformer_pl.data.windows import training_windows
 
 STORED = "If the masks were drawn on the pixels as they are stored, pass data.mask_orientation=stored."
 UPRIGHT = "If the masks were drawn on the images as a viewer shows them, pass data.mask_orientation=upright."
@@ -32,7 +34,8 @@ class Record(NamedTuple):
     """Of one image. See `Mask` for `legend`, `foreground` and `doubt`.
 
     values: None for 8 bits.
-    pages, page: how many the file has, and which this is; None if it is the whole file.
+    pages, page: how many the file has, and which this is, as `read_raster` takes it; None if it is the whole file.
+    is_window: of a large raster.
     gaps: some of its pixels have no data. no_data: the value that it declares for them.
     cutout: its gaps are transparency, and hold nearly all of its first class.
     orientation, mask_turn: the EXIF orientation of the image if its mask has none, and that to be given to the mask.
@@ -50,6 +53,7 @@ class Record(NamedTuple):
     doubt: str | None = None
     pages: int = 1
     page: int | None = None
+    is_window: bool = False
     gaps: bool = False
     no_data: float | None = None
     cutout: bool = False
@@ -103,7 +107,9 @@ class Inspector:
 
     def _records(self, pair: Pair) -> Iterator[Record]:
         images: Iterable[_Image]
-        if not self.thorough and not self.select and (header := plain_header(pair.image)):
+        if is_video(str(pair.image)):
+            images, masks = self._frames(pair.image), self._masks(pair, 1)
+        elif not self.thorough and not self.select and (header := plain_header(pair.image)):
             images = [_Image(Record(header[0], header[1], 3, orientation=header[2]))]
             masks = self._masks(pair, 1)
         else:
@@ -115,13 +121,42 @@ class Inspector:
                 yield self._drawn(record, real, pair.drawing, pair.image)
             elif raster is None:
                 yield record
-            elif labelled := self._labelled(record, real, raster, pair):
+            elif (labelled := self._labelled(record, real, raster, pair)) and (
+                labelled.classes or not record.is_window
+            ):
                 yield labelled
+
+    def _frames(self, file: File) -> list[_Image]:
+        """Unless it is `thorough`, the first and the last stand for all."""
+        with opened_video(file) as video:
+            times = video.chosen_times()
+        if self.thorough:
+            with opened_video(file) as video:
+                for _ in tqdm(video.container.decode(video.stream), str(file), video.length, delay=1, leave=False):
+                    pass
+        record, _ = self._image(read_raster(file, times[0]), file)
+        read_raster(file, times[-1])
+        return [_Image(record._replace(page=time)) for time in times]
+
+    def _windows(
+        self, pair: Pair, windows: Iterator[Raster], size: Size
+    ) -> tuple[Iterable[_Image], Iterable[Raster | None]]:
+        shown = tqdm(windows, str(pair.image), len(training_windows(size)), unit="window", delay=1, leave=False)
+        images = (self._image(raster, pair.image, page) for page, raster in enumerate(shown))
+        if not (self.read_mask and pair.mask):
+            return images, repeat(None)
+        masks = read_pages(pair.mask, in_windows=True)
+        if (first := next(masks)).whole != size:
+            found, record = first.whole or first.pixels.shape[:2], Record(*size, bands=0)
+            raise _other_size(f"{pair.mask} is", found, pair.image, record, "Save both at one size.")
+        return images, chain([first], masks)
 
     def _decoded(self, pair: Pair) -> tuple[Iterable[_Image], Iterable[Raster | None]]:
         """With a mask page for each, an image's pages are a stack. With a single mask, they are bands."""
-        pages, setting = read_pages(pair.image), self.image_set.pages
+        pages, setting = read_pages(pair.image, in_windows=True), self.image_set.pages
         first = next(pages)
+        if first.whole:
+            return self._windows(pair, chain([first], pages), first.whole)
         if first.pages == 1:
             return [self._image(first, pair.image)], self._masks(pair, 1)
         is_stack, doubt = first.is_stack(setting), None
@@ -170,6 +205,7 @@ class Inspector:
             None if image.dtype == np.uint8 else measure(finite(image, missing, str(file)), missing, bands),
             pages=raster.pages,
             page=page,
+            is_window=raster.whole is not None,
             gaps=real is not None,
             no_data=raster.no_data,
             cutout=real is not None and raster.alpha and not raster.georeferenced,

@@ -22,7 +22,7 @@ from daformer_pl.data.pairing import Pair, find_pairs
 
 log = logging.getLogger(__name__)
 
-READING_VERSION = 4  # in the keys of the caches: raise it when any file is read differently
+READING_VERSION = 5  # in the keys of the caches: raise it when any file is read differently
 
 
 @dataclass(frozen=True)

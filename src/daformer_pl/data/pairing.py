@@ -11,7 +11,7 @@ from typing import NamedTuple
 from daformer_pl.core.errors import UserError, listed
 from daformer_pl.data.annotations.finding import Found, find_drawings
 from daformer_pl.data.annotations.shapes import Drawing
-from daformer_pl.data.decoding import IMAGE_SUFFIXES
+from daformer_pl.data.decoding import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from daformer_pl.data.demo import demo_folder
 from daformer_pl.data.description import ImageSet
 from daformer_pl.data.name_rules import (
@@ -195,7 +195,7 @@ def find_pairs(image_set: ImageSet, labelled: bool, problems: list[str]) -> list
         images, masks = public_files(image_set, public)
     else:
         assert image_set.images is not None
-        images, masks = list_images(image_set.images), {}
+        images, masks = list_images(image_set.images, IMAGE_SUFFIXES + (() if labelled else VIDEO_SUFFIXES)), {}
         is_shared = image_set.masks and image_set.masks.resolve() == image_set.images.resolve()
         files = list_files(image_set.masks) if image_set.masks and (labelled or is_shared) else {}
         if found := find_drawings(images, files, image_set.masks, problems if labelled else []):

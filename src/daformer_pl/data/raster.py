@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daformer_pl.core.errors import UserError
-from daformer_pl.core.preprocessing import Pages
+from daformer_pl.core.preprocessing import Pages, Size
 from daformer_pl.data.storage import File
 
 MAX_PIXELS = 150_000_000
@@ -24,6 +24,7 @@ class Raster(NamedTuple):
     plain_array: saved from an array, whose bands need not be colours.
     no_data, absent: the declared value, and the H×W pixels that the file marks as empty in another way.
     pages, pages_are: how many images the file holds if it is a stack, and what it declares them to be.
+    whole: the size of the large raster that this is a window of.
     """
 
     pixels: np.ndarray
@@ -39,6 +40,7 @@ class Raster(NamedTuple):
     orientation: int = 1
     pages: int = 1
     pages_are: Pages | None = None
+    whole: Size | None = None
 
     @property
     def pages_may_be_bands(self) -> bool:
@@ -59,7 +61,24 @@ class Raster(NamedTuple):
 
 
 def too_large(file: File) -> UserError:
-    return UserError(f"{file} has more than {MAX_PIXELS // 10**6} megapixels, the limit. Cut it into tiles.")
+    return UserError(
+        f"{file} has more than {MAX_PIXELS // 10**6} megapixels, the limit for all but a TIFF of one page. "
+        "Save it as one (gdal_translate -co TILED=YES -co COMPRESS=DEFLATE), or cut it into tiles."
+    )
+
+
+class NeedsWindows(UserError):
+    """A large raster was to be read whole."""
+
+    def __init__(self, file: File, size: Size) -> None:
+        super().__init__(file, size)
+        self.file, self.size = file, size
+
+    def __str__(self) -> str:
+        return (
+            f"{self.file} has more than {MAX_PIXELS // 10**6} megapixels, which is too many to hold at once. "
+            "The commands check, train, evaluate and predict read it in windows; for this, cut it into tiles."
+        )
 
 
 def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:

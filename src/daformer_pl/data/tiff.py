@@ -14,7 +14,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.preprocessing import Pages
 from daformer_pl.data.geo import read_mask_band
-from daformer_pl.data.raster import MAX_BANDS, MAX_PIXELS, Raster, grey_palette, too_large, upright
+from daformer_pl.data.raster import MAX_BANDS, MAX_PIXELS, NeedsWindows, Raster, grey_palette, too_large, upright
 from daformer_pl.data.storage import File
 
 NARROWEST_SLICE = 32
@@ -34,8 +34,8 @@ class TiffImages:
         self.page = first.keyframe
         self.axes = _named_axes(first)
         sizes = dict(zip(self.axes, first.shape, strict=True))
-        if sizes["Y"] * sizes["X"] > MAX_PIXELS:
-            raise too_large(file)
+        self.size = sizes["Y"], sizes["X"]
+        self.is_large = math.prod(self.size) > MAX_PIXELS
         if first.dtype.kind == "c":
             raise UserError(f"{file} holds complex numbers. Save their magnitude, or their two parts as bands.")
         if sum(axis == "Q" and size > 1 for axis, size in zip(self.axes, first.shape, strict=True)) > 1:
@@ -52,6 +52,8 @@ class TiffImages:
             self.sliced_by, self.per_series = [], 1
         self.count = self.per_series * len(self.series)
         self.bands = first.size // (self.per_series * sizes["Y"] * sizes["X"])
+        if self.is_large and (self.count > 1 or first.size != self.page.size):
+            raise too_large(file)
 
     def _main_series(self) -> list[tifffile.TiffPageSeries]:
         """Without thumbnails, overviews and masks."""
@@ -70,6 +72,8 @@ class TiffImages:
         bands = self.bands * (self.count if index is None else 1)
         if bands > MAX_BANDS and bands == self.bands:
             raise UserError(f"{self.file} has {bands} bands, and the limit is {MAX_BANDS}. Save fewer.")
+        if self.is_large:
+            raise NeedsWindows(self.file, self.size)
         if index is None and self.count > 1:
             if bands > MAX_BANDS or self.bands > 1:
                 raise UserError(f"{self.file} is a stack of {self.count} images, where one image is needed.")
@@ -77,7 +81,26 @@ class TiffImages:
             return pages[0]._replace(
                 pixels=np.stack([page.pixels for page in pages], axis=2), palette=None, plain_array=True
             )
-        return self._interpreted(self._samples(index or 0), index or 0)
+        absent = read_mask_band(self.stream) if self.has_mask else None
+        return self.interpreted(self._samples(index or 0), absent, index or 0)
+
+    @property
+    def has_mask(self) -> bool:
+        is_lerc = self.page.compression == tifffile.COMPRESSION.LERC  # which keeps NaN apart from the values
+        return self.count == 1 and (is_lerc or any(series.keyframe.is_mask for series in self.tiff.series[1:]))
+
+    @property
+    def orientation(self) -> int:
+        """A GIS disregards it, and the georeference holds for the pixels as they are stored."""
+        return 1 if self.page.is_geotiff else int(self.page.tags.valueof(_ORIENTATION, 1))
+
+    @property
+    def needs_conversion(self) -> bool:
+        """To RGB, which the decoder of JPEG does by itself."""
+        photometric = self.page.photometric
+        return photometric in _COLOUR_SPACES and not (
+            self.page.compression in _JPEG and photometric == PHOTOMETRIC.YCBCR
+        )
 
     def _samples(self, index: int) -> np.ndarray:
         series, axes = self.series[index // self.per_series], self.axes
@@ -105,17 +128,13 @@ class TiffImages:
         self.tiff.filehandle.seek(series.dataoffset + number * self.page.nbytes)  # as ImageJ saves beyond 4 GB
         return self.tiff.filehandle.read_array(self.tiff.byteorder + series.dtype.char, self.page.size)
 
-    def _interpreted(self, pixels: np.ndarray, index: int) -> Raster:
+    def interpreted(self, pixels: np.ndarray, absent: np.ndarray | None, index: int = 0) -> Raster:
         page, palette = self.page, None
         white_is_zero = page.photometric == PHOTOMETRIC.MINISWHITE
         alpha = bool({EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA} & set(page.extrasamples[-1:]))
-        # A GIS disregards the orientation, and the georeference holds for the pixels as they are stored.
-        georeferenced = page.is_geotiff
-        orientation = 1 if georeferenced else int(page.tags.valueof(_ORIENTATION, 1))
+        georeferenced, orientation = page.is_geotiff, self.orientation
         pixels = upright(pixels.astype(np.uint8) if pixels.dtype == bool else pixels, orientation)
-        if page.photometric in _COLOUR_SPACES and not (
-            page.compression in _JPEG and page.photometric == PHOTOMETRIC.YCBCR
-        ):
+        if self.needs_conversion:
             pixels, alpha = self._as_rgb(index), False
         elif page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None and pixels.ndim == 2:
             palette = (page.colormap.T >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
@@ -125,8 +144,6 @@ class TiffImages:
             pixels = grey_palette(page.bitspersample)[pixels, 0]
 
         no_data = page.tags.valueof(_GDAL_NODATA)  # to ask rasterio would double the time that a small tile takes
-        has_mask = any(series.keyframe.is_mask for series in self.tiff.series[1:])
-        has_mask |= page.compression == tifffile.COMPRESSION.LERC  # which keeps NaN apart from the values
         return Raster(
             pixels,
             palette,
@@ -136,7 +153,7 @@ class TiffImages:
             lossy=page.compression in _JPEG,
             georeferenced=georeferenced,
             no_data=float(str(no_data).replace(",", ".")) if no_data else None,  # as some locales write it
-            absent=upright(read_mask_band(self.stream), orientation) if has_mask and self.count == 1 else None,
+            absent=None if absent is None else upright(absent, orientation),
             orientation=orientation,
             pages=self.count,
             pages_are=self.declared,

@@ -44,7 +44,7 @@ def in_background(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]
             yield pending.popleft().result()
 
 
-def _georeference(file: File) -> Georeference | None:
+def georeference_of(file: File) -> Georeference | None:
     with opened(file) as stream:
         return read_georeference(file, stream)
 
@@ -54,7 +54,7 @@ def read_frames(predictor: Predictor, files: dict[str, File], failed: Callable[[
         file = files[name]
         try:
             for page, raster in predictor.images_in(file):
-                georeference = _georeference(file) if raster.orientation == 1 else None
+                georeference = georeference_of(file) if raster.orientation == 1 else None
                 yield Frame(name, *predictor.conform(raster, str(file)), georeference, page)
         except UserError as error:
             yield error

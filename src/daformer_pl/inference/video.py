@@ -1,46 +1,14 @@
-"""Video in and out, through PyAV."""
+"""Writing a video, through PyAV."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Self
 
 import av
 import numpy as np
 from av.container import OutputContainer
 
-
-class VideoReader:
-    """Yields each frame's timestamp, which always rises, and its RGB pixels, upright as a player shows them."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        # A playlist named like a video must not make FFmpeg fetch anything.
-        self.container = av.open(file, "r", container_options={"protocol_whitelist": "none"})
-        self.stream = self.container.streams.video[0]
-        self.length = self.stream.frames or None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.container.close()
-
-    def __iter__(self) -> Iterator[tuple[int, np.ndarray]]:
-        # AVI stores no times of presentation, and FFmpeg's stand-ins are out of order wherever frames are reordered.
-        is_avi = self.container.format.name == "avi"
-        time, duration, shift = None, 1, 0
-        for frame in self.container.decode(self.stream):
-            stored = frame.dts if is_avi else frame.pts
-            if time is None:
-                time = 0 if is_avi or stored is None else stored
-                shift = time - (stored or 0)
-            elif stored is not None and stored + shift > time:
-                time = stored + shift
-            else:  # missing, or where two recordings were joined
-                time += duration
-                shift = shift if stored is None else time - stored
-            duration = frame.duration or duration
-            yield time, np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)))
+from daformer_pl.data.video import VideoReader
 
 
 @contextmanager

@@ -8,21 +8,25 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rasterio.windows import Window
 from tqdm import tqdm
 
-from daformer_pl.core.drawing import overlay
+from daformer_pl.core.drawing import encoded_picture, overlay
 from daformer_pl.core.errors import UserError, first_line, import_extra
-from daformer_pl.data.decoding import IMAGE_SUFFIXES, is_image
+from daformer_pl.core.preprocessing import Size
+from daformer_pl.data.decoding import IMAGE_SUFFIXES, VIDEO_SUFFIXES, is_image
+from daformer_pl.data.geo import map_writer
 from daformer_pl.data.own_output import PREDICTION_FOLDERS, Ledger
 from daformer_pl.data.pairing import list_images
+from daformer_pl.data.raster import NeedsWindows
 from daformer_pl.data.storage import File, list_files
-from daformer_pl.inference.batching import Frame, in_background, predict_frames, read_frames
-from daformer_pl.inference.encoding import image_files, map_files
+from daformer_pl.inference.batching import Frame, georeference_of, in_background, predict_frames, read_frames
+from daformer_pl.inference.encoding import image_files, legend, map_files, maps_of, world_files
+from daformer_pl.inference.large import Preview, predict_windows
 from daformer_pl.inference.predictor import Predictor, Result
 
 log = logging.getLogger(__name__)
 
-VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpeg")
 CLASSES_FILE = "classes.json"
 
 
@@ -59,9 +63,23 @@ class PredictionWriter:
         self._save({CLASSES_FILE: f"{json.dumps(classes, indent=2, ensure_ascii=False)}\n".encode()})
 
         images = {name: file for name, file in files.items() if is_image(name)}
-        results = self._predicted(read_frames(self.predictor, images, self._fail))
+        large: dict[File, Size] = {}
+
+        def not_read(error: UserError) -> None:
+            if isinstance(error, NeedsWindows):
+                large[error.file] = error.size
+            else:
+                self._fail(error)
+
+        results = self._predicted(read_frames(self.predictor, images, not_read))
         for _ in tqdm(in_background(self._save_image, results), total=len(images), unit="image", disable=not images):
             pass
+        for name, file in images.items():
+            if file in large:
+                try:
+                    self._predict_raster(file, large[file], self.names[name])
+                except UserError as error:
+                    self._fail(error)
         for name in sorted(files.keys() - images.keys()):
             self._predict_video(files[name], self.names[name])
         return len(files)
@@ -98,14 +116,32 @@ class PredictionWriter:
 
     def _save_image(self, predicted: tuple[Frame, Result]) -> None:
         frame, result = predicted
-        labels = self.predictor.labels if self.overlays else None
-        self._save(image_files(self.names[frame.name], self.files[frame.name], frame, result, labels))
+        name, file = self.names[frame.name], self.files[frame.name]
+        self._save(image_files(name, file, frame, result, self.predictor.labels, self.overlays))
+
+    def _predict_raster(self, file: File, size: Size, name: str) -> None:
+        """The maps as GeoTIFFs, written window by window, and a reduced overlay."""
+        labels, preview, georeference = self.predictor.labels, Preview(size), georeference_of(file)
+        with ExitStack() as stack:
+            writers = {}
+            for subfolder in ("masks", "confidence") if self.confidence else ("masks",):
+                staged = stack.enter_context(self.ledger.writing(f"{subfolder}/{name}.tif"))
+                writer = map_writer(staged.absolute(), size, georeference, *legend(subfolder, labels))
+                writers[subfolder] = stack.enter_context(writer)
+            for box, pixels, result in predict_windows(self.predictor, file, size, self.confidence):
+                for subfolder, values in maps_of(result).items():
+                    writers[subfolder].write(values, 1, window=Window.from_slices(*box))
+                preview.add(box, pixels, result.mask, labels)
+        self._save(world_files(name, file, ".tfw"))
+        if self.overlays:
+            self._save({f"overlays/{name}.jpg": encoded_picture(preview.picture, ".jpg")})
 
     def _predict_video(self, file: File, name: str) -> None:
         """One mask per frame, and the overlays as a video."""
         try:
             av = import_extra("av", "video")
-            from daformer_pl.inference.video import VideoReader, video_writer
+            from daformer_pl.data.video import VideoReader
+            from daformer_pl.inference.video import video_writer
 
             try:
                 with file.open() as stream, VideoReader(stream) as video:
@@ -117,7 +153,7 @@ class PredictionWriter:
                             staged = stack.enter_context(self.ledger.writing(f"overlays/{name}.mp4"))
                             write = stack.enter_context(video_writer(staged, video))
                         for index, (frame, result) in enumerate(results):
-                            self._save(map_files(f"{name}/{index:06}", frame, result))
+                            self._save(map_files(f"{name}/{index:06}", frame, result, self.predictor.labels))
                             if self.overlays:
                                 write(overlay(frame.pixels, result.mask, self.predictor.labels), frame.time)
             except (av.FFmpegError, IndexError) as error:
