@@ -9,11 +9,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from helpers import TINY_NETWORK, load_json, save, scene
+from helpers import LABELS, TINY_NETWORK, load_json, save, scene
 from PIL import Image
 from pycocotools import mask as coco_mask
 
-from daformer_pl import ImageSet, LabelSet, Preprocessing, UserError
+from daformer_pl import ImageSet, LabelSet, Predictor, Preprocessing, UserError
 from daformer_pl.data.cache import ArrayCache
 from daformer_pl.data.classes import named_classes
 from daformer_pl.data.reading import Reader
@@ -264,6 +264,8 @@ def test_images_of_one_name_in_several_folders_get_their_own_labels():
     coco({"1": []}, path="flat.json")
     with pytest.raises(UserError, match="fit both"):
         read("flat.json", images="split")
+    save("split/1.png", scene(0, SIZE)[0])
+    assert list(read("flat.json", images="split")) == ["1"]
 
 
 def test_edits_are_seen_through_the_caches():
@@ -327,3 +329,15 @@ def test_the_commands_take_polygons_in_every_role_without_classes(run):
     run("evaluate", "checkpoint=run", "output=scored", "data.val.images=val", "data.val.masks=corrected")
     scores = [load_json(f"{folder}/metrics.json") for folder in ("run", "scored")]
     assert scores[0]["iou"] == scores[1]["iou"]
+
+
+@pytest.mark.parametrize("draft", ["labelme", "coco.json"])
+def test_the_drafts_of_suggest_read_back_as_the_models_masks(run, trained, draft):
+    for seed, name in enumerate(["a.png", "sub/a.png", "sub/b.png", "c.png"]):
+        save(f"target/{name}", scene(seed)[0])
+    run("suggest", f"checkpoint={trained}", "input=target", "count=3", "output=out")
+    predictor = Predictor.load(trained)
+    for folder in ("target", "out/images"):
+        masks = read(f"out/{draft}", LABELS.names, folder)
+        assert len(masks) == 3
+        assert all((mask == predictor(f"target/{name}.png")).mean() > 0.97 for name, mask in masks.items())

@@ -133,3 +133,11 @@ def test_all_windows_get_the_value_range_of_the_nearest_set(lowered):
     ]
     how = Preprocessing(value_range=[(0, 4095)], domains=domains)
     assert large._value_range(how, geotiff("a.tif", pixels), MASK.shape) == ((0, 65535),) * 3
+
+
+def test_windows_are_suggested_for_labelling(run, trained, lowered):
+    lowered()
+    geotiff("a.tif", IMAGE)
+    run("suggest", f"checkpoint={trained}", "input=a.tif", "count=2", "output=out")
+    survey = Survey.take(LABELS, [ImageSet(images="out/images", masks="out/labelme")], [], [])
+    assert not survey.problems and len(survey.source[0]) == 2

@@ -66,3 +66,9 @@ def test_training_adapts_to_a_folder_of_videos(run):
     assert "No problems" in run("check", *overrides)
     run("train", *overrides)
     assert "B.MOV/" in Path("run/data.json").read_text()
+
+
+def test_frames_are_suggested_for_labelling(run, trained):
+    film("clip.mp4", count=6)
+    run("suggest", f"checkpoint={trained}", "input=clip.mp4", "count=2", "output=out")
+    assert len(take_inventory(ImageSet(images="out/images", masks="out/labelme"), LABELS, True, [])) == 2

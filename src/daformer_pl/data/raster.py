@@ -77,7 +77,7 @@ class NeedsWindows(UserError):
     def __str__(self) -> str:
         return (
             f"{self.file} has more than {MAX_PIXELS // 10**6} megapixels, which is too many to hold at once. "
-            "The commands check, train, evaluate and predict read it in windows; for this, cut it into tiles."
+            "daformer_pl.predict and the other commands read an image of that size in windows; here, cut it into tiles."
         )
 
 

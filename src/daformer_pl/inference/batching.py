@@ -9,8 +9,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from daformer_pl.core.errors import UserError
-from daformer_pl.data.decoding import opened
+from daformer_pl.data.decoding import is_video, opened, opened_video, read_pages
 from daformer_pl.data.geo import Georeference, read_georeference
+from daformer_pl.data.raster import NeedsWindows, Raster
 from daformer_pl.data.storage import File
 from daformer_pl.inference.predictor import Predictor, Result
 
@@ -49,12 +50,27 @@ def georeference_of(file: File) -> Georeference | None:
         return read_georeference(file, stream)
 
 
-def read_frames(predictor: Predictor, files: dict[str, File], failed: Callable[[UserError], None]) -> Iterator[Frame]:
+def _as_trained_on(predictor: Predictor, file: File) -> Iterator[tuple[int | None, Raster]]:
+    if is_video(str(file)):
+        with opened_video(file) as video:
+            yield from ((time, Raster(video.frame_at(time))) for time in video.chosen_times())
+        return
+    try:
+        yield from predictor.images_in(file)
+    except NeedsWindows:
+        yield from enumerate(read_pages(file, in_windows=True))
+
+
+def read_frames(
+    predictor: Predictor, files: dict[str, File], failed: Callable[[UserError], None], in_parts: bool = False
+) -> Iterator[Frame]:
+    """`in_parts` gives those frames of a video, and windows of a large raster, that training takes for its images."""
+
     def frames(name: str) -> Iterator[Frame | UserError]:
         file = files[name]
         try:
-            for page, raster in predictor.images_in(file):
-                georeference = georeference_of(file) if raster.orientation == 1 else None
+            for page, raster in _as_trained_on(predictor, file) if in_parts else predictor.images_in(file):
+                georeference = georeference_of(file) if raster.orientation == 1 and not raster.whole else None
                 yield Frame(name, *predictor.conform(raster, str(file)), georeference, page)
         except UserError as error:
             yield error

@@ -18,7 +18,6 @@ from daformer_pl.data.annotations.shapes import (
     polygons,
     rectangle,
     require_size,
-    trimmed,
 )
 from daformer_pl.data.storage import File
 
@@ -86,8 +85,9 @@ def _runs(counts: str | list[int], stated: list[int], size: Size) -> Patch:
         if sum(counts) != size[0] * size[1] or min(counts) < 0:
             raise ValueError("a mask's runs do not add up to its size")
         runs = coco_mask.frPyObjects(runs, *size)
-    inside = coco_mask.decode(runs)
+    left, top, width, height = map(int, coco_mask.toBbox(runs))
+    inside = coco_mask.decode(runs)[top : top + height, left : left + width]
     # pycocotools leaves the pixels behind a string that ends early unset.
-    if inside.max() > 1 or np.count_nonzero(inside) != coco_mask.area(runs):
+    if inside.max(initial=0) > 1 or np.count_nonzero(inside) != coco_mask.area(runs):
         raise ValueError("a mask's runs do not add up to its size")
-    return trimmed(inside.view(bool))
+    return Patch(inside.view(bool), top, left)

@@ -57,17 +57,18 @@ class _Images:
 
     def best_fits(self, drawing: Drawing, file_name: str) -> list[_Fit]:
         """`file_name` is that of the drawing's file, relative to the labels' folder."""
-        folder = os.path.dirname(str(drawing.file))
+        folder, own = os.path.dirname(str(drawing.file)), _split(file_name)[0]
         for path in drawing.names:
             stated, name = _split(path)
             if exact := self.by_path.get(os.path.normpath(os.path.join(folder, path.replace("\\", "/")))):
                 return [_Fit((1,), exact, None)]
             whole = _split(f"{folder}/{path}")[0]
-            stated += _split(file_name)[0]
+            if stated[: len(own)] != own:
+                stated += own
             for level, key in enumerate(_KEYS):
                 fits = [
                     _Fit(
-                        (0, -level, len(common_start([whole, absolute]))),
+                        (0, -level, stated == relative, len(common_start([whole, absolute]))),
                         image,
                         stated[:1] == absolute[:1] if stated else None,
                     )

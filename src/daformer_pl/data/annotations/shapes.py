@@ -80,7 +80,7 @@ def malformed(file: File, kind: str) -> Iterator[None]:
         yield
     except UserError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, OSError, EOFError) as error:
+    except Exception as error:  # any entry may be absent or of another type
         cause = f"{error} is missing" if isinstance(error, KeyError) else first_line(error)
         raise UserError(f"{file} cannot be read as {kind} ({cause}). Mend it, or export it again.") from error
 
