@@ -19,7 +19,7 @@ hydra:
       Picks the images that are most worth labelling, and drafts their labels for LabelMe and CVAT.
 
       checkpoint   a run folder, or a .ckpt or .safetensors file
-      input        a folder tree or a zip of images
+      input        a folder tree or a zip of images or videos
       output       gets suggested.txt, suggested.jpg, images/, labelme/ and coco.json
       The other settings are those of `predict`.
 

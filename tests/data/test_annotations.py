@@ -333,7 +333,7 @@ def test_the_commands_take_polygons_in_every_role_without_classes(run):
 
 @pytest.mark.parametrize("draft", ["labelme", "coco.json"])
 def test_the_drafts_of_suggest_read_back_as_the_models_masks(run, trained, draft):
-    for seed, name in enumerate(["a.png", "sub/a.png", "sub/b.png", "c.png"]):
+    for seed, name in enumerate(["a.png", "sub/a.png", "sub/b.png", "c.png"], 50):
         save(f"target/{name}", scene(seed)[0])
     run("suggest", f"checkpoint={trained}", "input=target", "count=3", "output=out")
     predictor = Predictor.load(trained)

@@ -20,7 +20,7 @@ from daformer_pl.core.files import atomic_write
 from daformer_pl.core.options import Config, Options, UserPath
 from daformer_pl.core.preprocessing import Pages, fit
 from daformer_pl.core.runtime import tune_allocator
-from daformer_pl.data.decoding import read_raster
+from daformer_pl.data.decoding import IMAGE_SUFFIXES, VIDEO_SUFFIXES, read_raster
 from daformer_pl.data.fingerprints import fingerprint
 from daformer_pl.data.pairing import list_images
 from daformer_pl.data.picture import picture_of
@@ -63,7 +63,7 @@ def suggest(config: Config) -> None:
         raise UserError(f"{output / taken[0]} exists, and drafts there may have been corrected. Choose another output.")
     if output.resolve().is_relative_to(settings.input.resolve()):
         raise UserError(f"The copies in {output} would become part of {settings.input}. Choose an output outside it.")
-    files = list_images(settings.input)
+    files = list_images(settings.input, IMAGE_SUFFIXES + VIDEO_SUFFIXES)
     tune_allocator()
     options = settings.model_dump(include={"device", "precision", "flip", "value_range", "pages"})
     predictor = Predictor.load(settings.checkpoint, select=settings.bands, **options)
@@ -89,7 +89,7 @@ def _candidates(
         return fingerprint(files[name], whole=False)
 
     skipped = 0
-    frames = read_frames(predictor, files, lambda error: failures.append(str(error)))
+    frames = read_frames(predictor, files, lambda error: failures.append(str(error)), in_parts=True)
     for frame in tqdm(frames, "Assessing", len(files), unit="image"):
         if labelled and content_key(content(frame.name), frame.page) in labelled:
             skipped += 1
