@@ -16,7 +16,7 @@ defaults:
   - optional user: settings # the content of `file`
 
 name: null # set by the experiment
-method: daformer # or mic, staged, supervised, or a plugin's; its settings are in `loss`
+method: daformer # or mic, staged, supervised, cbst, proda, corda, or a plugin's; its settings are in `loss`
 seed: 0
 run_dir: null # runs/<name>/<overrides>; for a sweep, the folder of its runs
 file: null # a YAML file of further settings

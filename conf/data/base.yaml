@@ -39,7 +39,10 @@ rcs:
 source: &set
   images: null # a folder, a zip or one file
   masks: null # mask images, or an export of COCO, LabelMe, YOLO or Label Studio
-  maps: null # {name: DIR} of further maps that a method needs, such as depth
+  maps: null # {name: DIR} of further maps that a method needs
+  depth: null # for method=corda: a folder of 16-bit PNG, TIFF, .npy or .mat files
+  depth_kind: null # distance (the default) or disparity
+  depth_unit: null # metres for a distance of 1; null scales the set's median to 20 metres
   dataset: null
   split: null
   name: null

@@ -36,6 +36,7 @@ ROWS = {
     "rcs_fd": ("mit_b5", "segformer", (0.99, 0.01, "things", (0, 0))),
     "full_r101_deeplabv2": ("resnet101", "deeplabv2", FULL),
 }
+BASELINES = "cbst", "proda", "corda"
 SWEEPS = [OmegaConf.load(path) for path in sorted((ROOT / "conf/sweep").glob("*.yaml"))]
 CELLS = sorted(
     {
@@ -84,7 +85,7 @@ def test_a_row_has_the_papers_settings(row):
 
 
 def test_the_sweeps_use_exactly_these_rows_and_label_each():
-    assert {row for row, _ in CELLS} == set(ROWS)
+    assert {row for row, _ in CELLS} == {*ROWS, *BASELINES}
     for sweep in SWEEPS:
         assert ",".join(sweep.sweep.get("rows", [])) == sweep.hydra.sweeper.params.get("row", "")
 
@@ -114,7 +115,9 @@ def test_every_experiment_composes(path):
     ],
 )
 def test_a_cell_trains(run, row, regime):
-    short = ["schedule.steps=3", "encoder.weights=null", "data.batch_size=2", "data.val.match=000[01].png"]
+    steps = 4 if row in BASELINES else 3
+    short = [f"schedule.steps={steps}", "encoder.weights=null", "data.batch_size=2", "data.val.match=000[01].png"]
+    short.append("data.target.match=000[01].png")
     run("train", "experiment=demo", f"row={row}", f"regime={regime}", *short, "trainer.accelerator=cpu", "run_dir=run")
-    assert load_json("run/metrics.json")["step"] == 3
+    assert load_json("run/metrics.json")["step"] == steps
     shutil.rmtree("run")

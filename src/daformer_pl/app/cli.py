@@ -21,6 +21,7 @@ from daformer_pl.core.plugins import load_plugins
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"  # wheel or checkout
 
+_OWN_LOSS = re.compile(r"plugins=|method=|(experiment|row)=.*(cbst|proda|corda)")  # whose keys no config lists in full
 _NUMERIC_PATH = re.compile(r"(\S*(?:images|masks|root|run_dir|input|output|checkpoint|init))=([\d_.]+)")
 
 
@@ -29,7 +30,7 @@ def quoted(text: object) -> str:
     return "'" + re.sub(r"(\\*)('|$)", lambda match: 2 * match[1] + (match[2] and "\\'"), str(text)) + "'"
 
 
-def _mended(argument: str, has_plugins: bool) -> str:
+def _mended(argument: str, has_own_loss: bool) -> str:
     """Quote what Hydra would reject or misread, such as accents or brackets in a path, or a folder named 2024_01."""
     key, equals, value = argument.partition("=")
     if not equals or argument.startswith("-"):
@@ -37,8 +38,8 @@ def _mended(argument: str, has_plugins: bool) -> str:
     if max(accumulate((mark in "[{(") - (mark in "]})") for mark in value), default=0) > DEEPEST:
         raise UserError(f"The value of {key} is nested too deeply. Check its brackets.")
     is_table = re.fullmatch(r"data\.(\w+\.)?(values|colours|maps)", key) and value.startswith("{")
-    if is_table or (has_plugins and key.startswith("loss.")):
-        key = f"++{key}"  # or Hydra refuses to add entries to a table from the user's file, or a plugin's settings
+    if is_table or (has_own_loss and key.startswith("loss.")):
+        key = f"++{key}"  # or Hydra refuses to add entries to a table from the user's file, or a method's own settings
         argument = f"{key}={value}"
     if _NUMERIC_PATH.fullmatch(argument):
         return f"{key}={quoted(value)}"
@@ -83,8 +84,8 @@ def run_command(config_name: str, task: Callable[[DictConfig], None]) -> None:
 
     with short_errors():
         arguments = [*load_user_file(sys.argv[1:], CONFIG_FOLDER), *sys.argv[1:]]
-        has_plugins = "plugins" in user_settings() or any(each.startswith("plugins=") for each in arguments)
-        mended = (_mended(argument, has_plugins) for argument in arguments)
+        has_own_loss = bool({"plugins", "method"} & user_settings().keys()) or any(map(_OWN_LOSS.match, arguments))
+        mended = (_mended(argument, has_own_loss) for argument in arguments)
         # argparse takes only one unbroken run of overrides, so flags such as -m go first.
         sys.argv[1:] = sorted(mended, key=lambda argument: bool(re.match(r"~|[^-][^=]*=", argument)))
         hydra.main(str(CONFIG_FOLDER), config_name, version_base="1.3")(guarded)()

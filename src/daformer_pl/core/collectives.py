@@ -43,6 +43,12 @@ def share_buffers(module: torch.nn.Module) -> None:
             dist.broadcast(buffer, src=0)
 
 
+def sum_over_ranks(values: Tensor) -> Tensor:
+    if _distributed():
+        dist.all_reduce(values := values.clone())
+    return values
+
+
 def mean_over_ranks(values: Tensor) -> Tensor:
     if not _distributed():
         return values

@@ -1,6 +1,6 @@
 """Small tensor operations that several packages need."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -17,6 +17,11 @@ def resize(maps: Tensor, size: tuple[int, ...]) -> Tensor:
     if not torch.compiler.is_exporting() and maps.shape[-2:] == tuple(size):
         return maps
     return F.interpolate(maps, size=size, mode="bilinear", align_corners=False)
+
+
+def cells(size: Sequence[int], stride: int) -> tuple[int, int]:
+    """The rows and columns of a grid over so many pixels."""
+    return max(1, size[0] // stride), max(1, size[1] // stride)
 
 
 def resized_rows(maps: Tensor, size: tuple[int, int], start: int, stop: int) -> Tensor:

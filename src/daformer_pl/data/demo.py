@@ -14,6 +14,8 @@ VERSION = 2
 HEIGHT, WIDTH = 96, 160
 SPLITS = {"rendered": 300, "foggy_train": 300, "foggy_val": 100}
 SKY, BUILDING, VEGETATION, SIDEWALK, ROAD, CAR, PERSON, SIGN = range(8)
+CAMERA_DISTANCE = 4.0  # metres to the ground at the bottom of the image
+BACKDROP, FARTHEST = 0.06, 65535  # the buildings' nearness; centimetres of the sky
 
 Points = list[tuple[float, float]]
 
@@ -25,16 +27,22 @@ class Scene:
         self.rng = rng
         self.image = np.zeros((HEIGHT, WIDTH, 3), np.float32)
         self.mask = np.zeros((HEIGHT, WIDTH), np.uint8)
+        self.nearness, self.painting = np.zeros((HEIGHT, WIDTH), np.float32), BACKDROP
         self.horizon = rng.uniform(0.42, 0.58) * HEIGHT
         self.centre = rng.uniform(0.4, 0.8) * WIDTH
         self._backdrop()
         self._ground()
+        self.nearness = np.maximum(self.nearness, self._ground_nearness())
         things = [self._car] * rng.integers(0, 4) + [self._tree] * rng.integers(0, 3)
         things += [self._person] * rng.choice([0, 1, 2], p=[0.75, 0.15, 0.1]) + [self._sign] * (rng.random() < 0.2)
         for nearness, index in zip(
             np.sort(rng.uniform(0.25, 0.9, len(things))), rng.permutation(len(things)), strict=True
         ):
+            self.painting = nearness
             things[index](self.horizon + nearness * (HEIGHT - self.horizon), nearness)
+
+    def _ground_nearness(self) -> np.ndarray:
+        return ((np.arange(HEIGHT, dtype=np.float32) - self.horizon) / (HEIGHT - self.horizon)).clip(0, 1)[:, None]
 
     def _colour(self, base: tuple[float, float, float], spread: float = 0.05) -> list[float]:
         return (np.array(base) * self.rng.uniform(0.85, 1.15) + self.rng.normal(0, spread, 3)).clip(0, 1).tolist()
@@ -43,6 +51,7 @@ class Scene:
         corners = [np.round(points).astype(np.int32)]
         cv2.fillPoly(self.image, corners, colour)
         cv2.fillPoly(self.mask, corners, [label])
+        cv2.fillPoly(self.nearness, corners, [float(self.painting)])
 
     def _box(self, x: float, bottom: float, width: float, height: float, label: int, colour: list[float]) -> None:
         left, right, top = x - width / 2, x + width / 2, bottom - height
@@ -123,25 +132,40 @@ def _photographed(scene: Scene, rng: np.random.Generator) -> np.ndarray:
     return cv2.GaussianBlur(image, (0, 0), 0.6) + rng.normal(0, 0.04, image.shape)
 
 
-def _generate(folder: Path) -> None:
+def _depth(scene: Scene, rng: np.random.Generator, is_measured: bool) -> np.ndarray:
+    """In centimetres. A stereo camera's is blurred and noisy, and is 0 in the patches that it could not match."""
+    nearness: np.ndarray = scene.nearness.astype(np.float32)
+    if is_measured:
+        nearness = cv2.GaussianBlur(nearness, (0, 0), 0.8) * rng.normal(1, 0.05, nearness.shape)
+    depth = (100 * CAMERA_DISTANCE / nearness.clip(min=1e-6)).clip(0, FARTHEST).astype(np.uint16)
+    holes = cv2.resize(rng.random((HEIGHT // 4, WIDTH // 4)), (WIDTH, HEIGHT)) > 0.85
+    return depth * ~(holes & is_measured)
+
+
+def _generate(folder: Path, depth: bool) -> None:
+    """The images and masks, or their `depth`."""
     for number, (split, count) in enumerate(SPLITS.items()):
         for index in range(count):
             rng = np.random.default_rng([number, index])
             scene = Scene(rng)
+            if depth:
+                save_picture(folder / split / f"depth/{index:04}.png", _depth(scene, rng, split != "rendered"))
+                continue
             image = scene.image if split == "rendered" else _photographed(scene, rng)
             save_picture(folder / split / f"images/{index:04}.png", (image.clip(0, 1) * 255).astype(np.uint8))
             save_picture(folder / split / f"masks/{index:04}.png", scene.mask)
-    (folder / ".complete").touch()
 
 
-def demo_folder() -> Path:
+def demo_folder(with_depth: bool = False) -> Path:
     """The folder of the demo's images and masks, which are generated on first use."""
     folder = cache_folder(f"demo-{VERSION}")
     try:
-        if not (folder / ".complete").exists():
-            with FileLock(folder / ".lock"):
-                if not (folder / ".complete").exists():  # another process may have been first
-                    _generate(folder)
+        for depth, mark in enumerate([folder / ".complete", folder / ".depth"][: 1 + with_depth]):
+            if not mark.exists():
+                with FileLock(folder / ".lock"):
+                    if not mark.exists():  # another process may have been first
+                        _generate(folder, bool(depth))
+                        mark.touch()
     except OSError as error:
         raise UserError(
             f"Cannot write the demo's images to {folder} ({first_line(error)}). Set DAFORMER_CACHE to another folder."

@@ -18,6 +18,8 @@ class ImageSet(Options):
 
     masks: images of class ids or colours, or what a labelling tool has exported.
     maps: a folder for each further map that a method needs, as in {"depth": DIR}.
+    depth: a folder of depth maps. GTA5, SYNTHIA, Cityscapes and the demo have their own, with its kind and unit.
+    depth_kind, depth_unit: what those hold, and what a value of 1 stands for: metres, or CorDA's inverse depth.
     match: use only the images whose relative path fits this glob pattern.
     values, threshold: see `MaskReader`.
     rename: for labels that are shapes, the class or "ignore" that a label's name, or any "other", stands for.
@@ -33,6 +35,9 @@ class ImageSet(Options):
     images: UserPath | None = None
     masks: UserPath | None = None
     maps: dict[str, UserPath] = Field(default_factory=dict)
+    depth: UserPath | None = None
+    depth_kind: Literal["distance", "disparity"] | None = None
+    depth_unit: PositiveFloat | None = None
     dataset: str | None = None
     split: str | None = None
     root: UserPath = Path("data")

@@ -10,7 +10,7 @@ import torch
 from daformer_pl.core.batch import MARGIN, PADDING, TRUSTED, Cropping, Crops
 from daformer_pl.core.labels import IGNORE
 from daformer_pl.core.preprocessing import Size
-from daformer_pl.data.maps import MapReader
+from daformer_pl.data.depth import map_reader
 from daformer_pl.data.planes import histogram
 from daformer_pl.data.reading import Reader
 from daformer_pl.data.sampling import ClassSampler, RareClassSampling
@@ -62,7 +62,7 @@ class TargetStream:
         self.cropping = cropping or Cropping()
         self.shape = round(crop * self.cropping.shape[0]), round(crop * self.cropping.shape[1])
         self.scales = sorted(self.cropping.target_scales if self.stream else self.cropping.source_scales)
-        self.maps = {name: [MapReader(reader, name) for reader in readers] for name in maps}
+        self.maps = {name: [map_reader(reader, name) for reader in readers] for name in maps}
 
     def sample(self, index: int) -> list[np.ndarray]:
         """The image, its labels, its regions, and then each of the maps."""
@@ -78,7 +78,7 @@ class TargetStream:
         axes = self._axes(which, number, box, side) if with_places else []
         labels, regions = self._fitted(labels, side, IGNORE), self._fitted(regions, side, PADDING)
         image = self._fitted(image, side, 0)
-        maps = [self._fitted(read[which](number)[box], side, np.nan) for read in self.maps.values()]
+        maps = [self._fitted(read[which].crop(number, box), side, np.nan) for read in self.maps.values()]
         arrays = self.transforms(image, labels, regions, rng, [*maps, *axes])
         if not with_places:
             return arrays, Origin(which, number, box, None)

@@ -47,7 +47,8 @@ class TrainingModule(pl.LightningModule):
 
     @property
     def needs(self) -> Needs:
-        return replace(self.chosen.needs, batches=self.schedule.accumulate, first_step=self.steps_before)
+        batches, folder = self.schedule.accumulate, self.method.setup.folder
+        return replace(self.chosen.needs, batches=batches, first_step=self.steps_before, folder=folder)
 
     @property
     def run_step(self) -> int:

@@ -19,6 +19,7 @@ from daformer_pl.data.description import ImageSet
 from daformer_pl.data.inventory import Inventory
 from daformer_pl.data.reading import Reader
 from daformer_pl.data.sampling import RareClassSampling
+from daformer_pl.data.stored import LabelledStream, LabelStore, TargetImages
 from daformer_pl.data.streams import SourceStream, TargetStream
 from daformer_pl.data.survey import Survey
 from daformer_pl.data.symmetry import find_symmetries
@@ -131,19 +132,30 @@ class DomainDataModule(FeedingDataModule):
         needs = needs or Needs(target=bool(self.survey.target))
         settings = self.crop, CropTransforms([*self.symmetries, *self.augment]), self.seed
         readers = self._readers(self.survey.source)
-        source = SourceStream(readers, *settings, self.rcs, self.max_class_share, needs.maps, self.zoom)
+        source = SourceStream(
+            readers, *settings, self.rcs, self.max_class_share, needs.maps, self.zoom, cropping=needs.cropping
+        )
         if not needs.target:
             return source, None
         if not self.survey.target:
             raise UserError("Adaptation needs target images. Set data.target.images=DIR, or regime=source_only.")
         needs.require_crop(self.crop)
-        return source, TargetStream(self._readers(self.survey.target), *settings, needs.maps, self.zoom)
+        readers = self._readers(self.survey.target)
+        return source, TargetStream(readers, *settings, needs.maps, self.zoom, cropping=needs.cropping)
+
+    def target_images(self) -> TargetImages:
+        source, target = self.streams(Needs(target=True))
+        assert target is not None
+        return TargetImages(target.readers, target.scale, source.readers)
 
     def prepare_data(self) -> None:
         self.cache.make_room()
 
     def batch_maker(self) -> MakeBatch:
-        return partial(_batch, *self.streams(self.needs))
+        (source, target), needs = self.streams(self.needs), self.needs
+        if target and needs.stored and needs.folder:
+            target = LabelledStream(target, needs.stored, LabelStore(needs.folder), self.preprocessing.tile or 0)
+        return partial(_batch, source, target)
 
     def validation_maker(self) -> tuple[Callable[[int], ValidationImages], int]:
         inventories = [

@@ -12,6 +12,7 @@ from daformer_pl.core.batch import Needs, TrainingBatch, ValidationImages
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.labels import LabelSet
 from daformer_pl.core.preprocessing import Preprocessing
+from daformer_pl.data.stored import TargetImages
 from daformer_pl.lightning.loading import Shard, StepsFromNow, loader
 
 EXAMPLES = 4
@@ -47,6 +48,10 @@ class FeedingDataModule(pl.LightningDataModule, ABC):
     @abstractmethod
     def validation_maker(self) -> tuple[Callable[[int], ValidationImages], int]:
         """A function of an image's index, and the number of images."""
+
+    def target_images(self) -> TargetImages | None:
+        """None if it does not know its images whole."""
+        return None
 
     def train_dataloader(self) -> DataLoader:
         assert self.trainer is not None

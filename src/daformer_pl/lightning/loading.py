@@ -2,7 +2,7 @@
 
 import itertools
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import pytorch_lightning as pl
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
@@ -40,7 +40,7 @@ class _Made(Dataset):
 
 # Both samplers divide the work among the ranks themselves; their base class keeps Lightning from doing it again.
 class Shard(DistributedSampler):
-    def __init__(self, positions: range) -> None:
+    def __init__(self, positions: Sequence[int]) -> None:
         self.positions = positions
 
     def __iter__(self) -> Iterator[int]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
-from daformer_pl.core.batch import PADDING, Crops, TrainingBatch, ValidationImages
+from daformer_pl.core.batch import PADDING, Crops, Surroundings, TrainingBatch, ValidationImages
 from daformer_pl.core.collectives import gather, share_buffers
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.labels import IGNORE, LabelSet
@@ -25,6 +26,7 @@ from daformer_pl.lightning.backward import Backward
 from daformer_pl.lightning.base import StepRecord, TrainingModule
 from daformer_pl.lightning.callbacks.handover import Handover
 from daformer_pl.lightning.callbacks.health import PseudoLabelHealth
+from daformer_pl.lightning.callbacks.labelling import StoredLabels
 from daformer_pl.lightning.callbacks.monitor import Monitor
 from daformer_pl.lightning.guard import FiniteGuard
 from daformer_pl.lightning.loading import LoaderTeardown
@@ -49,6 +51,7 @@ class DAFormerModule(TrainingModule):
     reference: the encoder that features are held near; by default a copy of the student's as it is now.
     pool_ranks: q and the number of FD cells are taken over the batches of all ranks.
     folder: where the method may store files.
+    predecessor: gives the model whose labels the method stores; by default a copy of `network` as training starts.
     After a validation, `scores`, `confusions` and `image_counts` hold the results of each set by its name.
     """
 
@@ -63,6 +66,7 @@ class DAFormerModule(TrainingModule):
         reference: nn.Module | None = None,
         pool_ranks: bool = False,
         folder: Path | None = None,
+        predecessor: Callable[[], Segmentor] | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(network, Segmentor):
@@ -78,10 +82,12 @@ class DAFormerModule(TrainingModule):
         self.automatic_optimization = False  # one backward per pass frees each graph before the next is built
         self.labels, self.seed, self.schedule = labels, seed, schedule or Schedule()
         self.network.encoder.freeze(self.schedule.frozen_blocks)
+        for norm in self.network.encoder.batch_norms() if self.schedule.batch_norm != "train" else ():
+            norm.requires_grad_(False)
         self.chosen = chosen = configure(method or "daformer")
         pretrained = reference or (None if isinstance(network, OwnNetwork) else network.encoder)
         self.method = chosen.kind(
-            chosen.settings, Setup(self.network, labels, self.schedule, pretrained, pool_ranks, folder)
+            chosen.settings, Setup(self.network, labels, self.schedule, pretrained, pool_ranks, folder, predecessor)
         )
         self.guard, self._backward = FiniteGuard(), Backward()
         self.data_config: Config | None = None  # kept in checkpoints, for `evaluate`
@@ -106,7 +112,7 @@ class DAFormerModule(TrainingModule):
             inputs = self.method.prepare(self._inputs(batch))
             for each in passes:
                 views[each.name] = view = each.view(inputs)
-                prediction = self.network.training_pass(view.images)
+                prediction = (self.network.embedding_pass if each.embeds else self.network.training_pass)(view.images)
                 values = summed_by_name([term(prediction, view) for term in each.terms], each.name)
                 values = {name: value / len(batches) for name, value in values.items()}
                 is_last = batch is batches[-1] and each is passes[-1]
@@ -123,10 +129,13 @@ class DAFormerModule(TrainingModule):
         return {"losses": self.latest.losses}
 
     def _inputs(self, batch: TrainingBatch) -> Inputs:
+        def filled(part: Crops | Surroundings) -> Tensor:
+            return torch.where(part.regions[:, None] == PADDING, self.network.mean, to_unit_range(part.images))
+
         def on_device(crops: Crops) -> Crops:
             self._require_bands(crops.images)
-            images = torch.where(crops.regions[:, None] == PADDING, self.network.mean, to_unit_range(crops.images))
-            return crops._replace(images=images, labels=crops.labels.long())
+            around = crops.surroundings and crops.surroundings._replace(images=filled(crops.surroundings))
+            return crops._replace(images=filled(crops), labels=crops.labels.long(), surroundings=around)
 
         return Inputs(on_device(batch.source), self.network.mean, batch.target and on_device(batch.target))
 
@@ -164,13 +173,15 @@ class DAFormerModule(TrainingModule):
             nn.utils.clip_grad_norm_(scheduled, self.schedule.clip)
 
     def configure_callbacks(self) -> list[pl.Callback]:
-        return [Handover(), Monitor(), LoaderTeardown(), PseudoLabelHealth()]
+        return [Handover(), StoredLabels(), Monitor(), LoaderTeardown(), PseudoLabelHealth()]
 
     def on_train_start(self) -> None:
         kind, is_stage_of_a_run = self.chosen.kind, self.method.setup.folder is not None
         if not is_stage_of_a_run and len(kind.stages(self.chosen.settings, self.schedule)) > 1:
             log.warning("%s has several stages, which only the train command goes through.", kind.__name__)
         self.train()
+        for norm in self.network.encoder.batch_norms() if self.schedule.batch_norm == "frozen" else ():
+            norm.eval()
         # Gradients keep their place: that spares the heap, and replayed passes add into them.
         for parameter in self.parameters():
             if parameter.requires_grad and parameter.grad is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -14,17 +15,22 @@ from daformer_pl.core.labels import LabelSet
 from daformer_pl.core.optim import Schedule
 from daformer_pl.core.options import Options
 from daformer_pl.core.registry import Registry
-from daformer_pl.models.segmentor import Segmentor
+from daformer_pl.methods.labelling import Labelling
+from daformer_pl.models.segmentor import Architecture, Segmentor
 from daformer_pl.uda.terms import Term, View
 from daformer_pl.uda.views import Inputs
 
 
 class StudentPass(NamedTuple):
-    """The student sees `view`, and one backward pass follows from the sum of `terms`."""
+    """The student sees `view`, and one backward pass follows from the sum of `terms`.
+
+    embeds: the terms get the network's `embedding_pass`.
+    """
 
     name: str
     view: Callable[[Inputs], View]
     terms: Sequence[Term]
+    embeds: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,7 @@ class Setup:
     pretrained: the encoder that features may be held near; None for a user's own network.
     pool_ranks: statistics of a batch are to be taken over the batches of all ranks.
     folder: the stage's own, for what it stores; None in a user's Trainer.
+    predecessor: loads the model that the stage before ended with, or else that of `init`.
     """
 
     network: Segmentor
@@ -43,6 +50,7 @@ class Setup:
     pretrained: nn.Module | None
     pool_ranks: bool = False
     folder: Path | None = None
+    predecessor: Callable[[], Segmentor] | None = None
 
 
 class MethodModule(nn.Module):
@@ -70,6 +78,11 @@ class MethodModule(nn.Module):
         return Needs(cls.uses_target, cls.maps)
 
     @classmethod
+    def architecture(cls, settings: Settings, given: Architecture) -> Architecture:
+        """The network that the train command builds for it."""
+        return given
+
+    @classmethod
     def baseline(cls, settings: Settings) -> "ConfiguredMethod":
         """What `regime=source_only` and `regime=oracle` train: by default, `supervised` with the same Dice loss."""
         return METHODS["supervised"].configured(**settings.model_dump(include={"dice"}))
@@ -86,6 +99,10 @@ class MethodModule(nn.Module):
     def optimizers(self) -> list[torch.optim.Optimizer]:
         """Further ones, for parameters of its own. They step together with the student's."""
         return []
+
+    def label(self, target: Labelling) -> None:
+        """Before training, if it `needs` stored labels and they are not all there."""
+        raise UserError(f"The method {type(self).__name__} needs stored labels. Define `label`.")
 
     def begin(self, source_shares: Sequence[float] | None, dtype: torch.dtype) -> None:
         """At each start of training, on the device. The shares are those of each class's labelled pixels, if known."""
@@ -122,7 +139,30 @@ class ConfiguredMethod:
         return self.kind.needs(self.settings)
 
 
+class NewStudent(Options):
+    """In place of the one that the stage before trained: the encoder's `weights`, under a `decoder` that starts anew.
+
+    Either is by default the run's own.
+    """
+
+    weights: str | None = None
+    decoder: str | None = None
+
+
 class Stage(NamedTuple):
     name: str
     method: ConfiguredMethod
     schedule: Schedule
+    student: NewStudent | None = None
+
+
+def divided(schedule: Schedule, lengths: Sequence[float]) -> list[Schedule | None]:
+    """Its steps and its warm-up, in these proportions. A length of 0 gives None, and any other at least a step."""
+    if (count := sum(map(bool, lengths))) > schedule.steps:
+        raise UserError(f"The method has {count} stages, which need a step each. Raise schedule.steps.")
+    ends = [round(schedule.steps * end / sum(lengths)) for end in accumulate(lengths, initial=0.0)]
+    steps = [max(stop - start, bool(length)) for (start, stop), length in zip(pairwise(ends), lengths, strict=True)]
+    while sum(steps) > schedule.steps:
+        steps[steps.index(max(steps))] -= 1
+    parts = ({"steps": each, "warmup": round(schedule.warmup * each / schedule.steps)} for each in steps)
+    return [schedule.model_copy(update=part) if part["steps"] else None for part in parts]

@@ -1,6 +1,6 @@
 """From a method's name and the `loss` settings to the method."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from daformer_pl.core.errors import UserError
 from daformer_pl.methods.base import METHODS, ConfiguredMethod, MethodModule
@@ -21,8 +21,20 @@ class Method(MIC.Settings):
 MethodChoice = str | type[MethodModule] | Method | ConfiguredMethod
 
 
+def _other_methods_keys(kind: type[MethodModule]) -> set[str]:
+    keys = {key for each in METHODS.values() for key in each.Settings.model_fields}
+    return keys - kind.Settings.model_fields.keys() - Method.model_fields.keys()
+
+
+def require_own_keys(name: str, keys: Iterable[str]) -> None:
+    """Of the `loss` keys that a user gave themselves, which they cannot have meant to be ignored."""
+    if foreign := sorted(_other_methods_keys(METHODS.named(name)).intersection(keys)):
+        owners = " or ".join(each for each, kind in METHODS.items() if foreign[0] in kind.Settings.model_fields)
+        raise UserError(f"loss.{foreign[0]}: there is no such setting in method={name}. It belongs to {owners}.")
+
+
 def configure(choice: MethodChoice, loss: Mapping[str, object] | None = None) -> ConfiguredMethod:
-    """The method reads its own keys of `loss`. Presets also hold DAFormer's; any other key is a mistake."""
+    """The method reads its own keys of `loss`. Presets also hold other methods'; any other key is a mistake."""
     if isinstance(choice, ConfiguredMethod):
         return choice
     if isinstance(choice, Method):
@@ -31,7 +43,8 @@ def configure(choice: MethodChoice, loss: Mapping[str, object] | None = None) ->
     if not (isinstance(kind, type) and issubclass(kind, MethodModule)):
         raise UserError(f"A method is a name, a `Method` or a subclass of `MethodModule`, but got {choice!r}.")
     own = {key: value for key, value in loss.items() if key in kind.Settings.model_fields}
-    others = Method.parse({key: value for key, value in loss.items() if key not in own}, "loss")
+    known = own.keys() | _other_methods_keys(kind)
+    others = Method.parse({key: value for key, value in loss.items() if key not in known}, "loss")
     if kind is DAFormer and others.masked_consistency.weight:
         return configure(MIC, loss)
     if others.masked_consistency.weight and kind is not Supervised:

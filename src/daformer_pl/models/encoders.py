@@ -42,6 +42,7 @@ class Encoder(nn.Module):
 
     channels: Sequence[int]
     strides: Sequence[int]
+    aligns_corners = False  # its outermost cells are centred on the image's outermost pixels
     model: Any  # timm's, if there is one; their attributes differ
 
     @property
@@ -54,6 +55,9 @@ class Encoder(nn.Module):
 
     def freeze(self, blocks: int) -> None:
         """Stop training the first `blocks` of a plain ViT, and all before them."""
+
+    def batch_norms(self) -> list[nn.Module]:
+        return [module for module in self.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
 
 
 # Each is made from the bands, and whether to fetch pretrained weights.

@@ -12,6 +12,7 @@ from daformer_pl.core.tensors import resize, resized_rows, to_unit_range
 from daformer_pl.models.segmentor import MIN_SIDE
 
 BATCH_PIXELS = 1 << 20  # on a GPU, small windows go through the network together
+CPU_BATCH_PIXELS = 1 << 16  # and on a CPU while the target is labelled
 MOST_TRIMMED = 1 / 8  # of a window, whose context the network needs
 STRIP_VALUES = 1 << 22  # full-size logits exist only this many at a time
 
@@ -81,10 +82,10 @@ class Windows(NamedTuple):
         return [(slice(*each[:2]), slice(*each[2:])) for each in extents]
 
 
-def _batches(crops: list[Tensor]) -> Iterator[list[Tensor]]:
+def _batches(crops: list[Tensor], cpu_pixels: int) -> Iterator[list[Tensor]]:
     for _, group in groupby(crops, Tensor.size):
         alike = list(group)
-        together = 1 if alike[0].is_cpu else max(1, BATCH_PIXELS // alike[0][..., 0].numel())
+        together = max(1, (cpu_pixels if alike[0].is_cpu else BATCH_PIXELS) // alike[0][..., 0].numel())
         yield from (alike[first : first + together] for first in range(0, len(alike), together))
 
 
@@ -101,21 +102,39 @@ def segment(
 
     `grid` is the network's `Segmentor.grid`.
     """
+    classes = torch.empty((len(images), *size), dtype=torch.uint8, device=images.device)
+    certainty = torch.empty_like(classes, dtype=torch.float32) if confidence else None
+    for rows, logits in averaged_strips(network, images, size, tile, overlap, grid):
+        classes[:, rows] = logits.argmax(1)
+        if certainty is not None:
+            certainty[:, rows] = F.softmax(logits, 1).amax(1)
+    return Segmentation(classes, certainty)
+
+
+def averaged_strips(
+    network: Network,
+    images: Tensor,
+    size: tuple[int, int],
+    tile: int | None,
+    overlap: int,
+    grid: int,
+    labelling: bool = False,
+) -> Iterator[tuple[slice, Tensor]]:
+    """The network's output at `size`, some rows at a time. For `labelling` it is resized in one step."""
     batch, height, width, _ = images.shape
+    is_direct = labelling or size == (height, width)
     rows = Windows(height, tile, overlap, grid).spans(size[0])
     columns = Windows(width, tile, overlap, grid).spans(size[1])
 
     def row_of_windows(row: slice) -> list[Tensor]:
         results: list[Tensor] = []
-        for crops in _batches([images[:, row, column] for column, _ in columns]):
+        for crops in _batches([images[:, row, column] for column, _ in columns], CPU_BATCH_PIXELS * labelling):
             pixels = to_unit_range(torch.cat(crops))
             logits = network(resize(pixels, tuple(max(side, MIN_SIDE) for side in pixels.shape[-2:])))
             # As the authors do, go through the input's size on the way to any other.
-            results += (logits if size == (height, width) else resize(logits, pixels.shape[-2:])).split(batch)
+            results += (logits if is_direct else resize(logits, pixels.shape[-2:])).split(batch)
         return results
 
-    classes = torch.empty((batch, *size), dtype=torch.uint8, device=images.device)
-    certainty = torch.empty_like(classes, dtype=torch.float32) if confidence else None
     bands: list[tuple[slice, list[Tensor]]] = []  # rows of windows that are still needed
     top = 0
     for index, (source_rows, output_rows) in enumerate(rows):
@@ -125,12 +144,8 @@ def segment(
         complete = rows[index + 1][1].start if index + 1 < len(rows) else size[0]
         while top < complete:
             bottom = min(complete, top + max(1, STRIP_VALUES // (batch * class_count * size[1])))
-            logits = _strip(bands, [span for _, span in columns], top, bottom)
-            classes[:, top:bottom] = logits.argmax(1)
-            if certainty is not None:
-                certainty[:, top:bottom] = F.softmax(logits, 1).amax(1)
+            yield slice(top, bottom), _strip(bands, [span for _, span in columns], top, bottom)
             top = bottom
-    return Segmentation(classes, certainty)
 
 
 def _strip(bands: list[tuple[slice, list[Tensor]]], columns: list[slice], top: int, bottom: int) -> Tensor:

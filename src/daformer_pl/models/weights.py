@@ -30,6 +30,12 @@ MIT_REVISIONS = {
     "mit_b5": "ced04d96c586b6297fd59a7a1e244fc78fdb6531",
 }
 
+COCO_RESNET = "resnet101COCO-41f33a49.pth"
+_BY_HAND = {
+    COCO_RESNET: "CorDA's COCO weights are at http://vllab1.ucmerced.edu/~whung/adv-semi-seg/",
+    "r101_1x_sk0.pth": 'ProDA\'s SimCLRv2 weights are the "simclr model" of https://github.com/microsoft/ProDA',
+}
+
 _FROM_ORIGINAL_MIT: Renames = (
     (r"^patch_embed(\d)", lambda match: f"stages.{int(match[1]) - 1}.downsample"),
     (r"^block(\d)", lambda match: f"stages.{int(match[1]) - 1}.blocks"),
@@ -145,6 +151,10 @@ def named_tensors(content: dict[str, Any]) -> Tensors:
     return renamed(dict(_flattened(inner)), _WRAPPERS)
 
 
+def fetch_by_hand(name: str) -> str:
+    return f"{_BY_HAND[name]}, and are not downloaded for you: fetch {name} there."
+
+
 def download_mit(name: str) -> Path:
     repository = f"smp-hub/{name}.imagenet"
     log.info("Using %s. NVIDIA licenses the MiT weights for non-commercial research only.", repository)
@@ -213,6 +223,8 @@ def _require_encoder_alone(outside: Iterable[str], path: Path) -> None:
 
 def load_encoder_weights(model: nn.Module, name: str, path: Path) -> None:
     """Load a classifier's or an encoder's file into the timm `model`."""
+    if path.name in _BY_HAND and not path.exists():
+        raise UserError(f"There is no file {path}. {fetch_by_hand(path.name)}")
     everything, wanted = named_tensors(read_file(path)), model.state_dict()
     _require_encoder_alone(filter(_SEGMENTATION_HEAD.search, everything), path)
     prefixes = _encoder_prefixes(everything, name, wanted, path)

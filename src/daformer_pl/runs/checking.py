@@ -34,7 +34,7 @@ def check(config: Config) -> None:
     if settings.encoder.weights == PRETRAINED:  # checking downloads nothing
         settings = settings.model_copy(update={"encoder": settings.encoder.model_copy(update={"weights": None})})
     network, pretrained = settings.first_network(data)
-    for _, method, schedule in settings.stages:
+    for _, method, schedule, _ in settings.stages:
         DAFormerModule(network, data.labels, data.preprocessing, method, schedule, reference=pretrained)
     _classes_table(survey, source, data.labels).print()
     images = data.preprocessing

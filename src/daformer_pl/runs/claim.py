@@ -43,6 +43,11 @@ class Command(NamedTuple):
     overrides: list[str]
     file_settings: Config
 
+    @property
+    def loss_keys(self) -> set[str]:
+        keys = [*self.overrides, *flattened(self.file_settings)]
+        return {match[1] for key in keys if (match := re.match(r"\+*loss\.(\w+)", key))}
+
 
 def _defining(config: Config) -> Config:
     """With the defaults filled in, so that a key that is only added or removed counts too."""

@@ -1,6 +1,7 @@
 """The training config, checked and typed, and the LightningModule that it describes."""
 
 import logging
+from functools import partial
 from pathlib import Path
 from typing import Literal, Self
 
@@ -15,7 +16,7 @@ from daformer_pl.core.preprocessing import Preprocessing
 from daformer_pl.inference.checkpoint import TrainedModel, load_model
 from daformer_pl.lightning.datamodule import DomainDataModule
 from daformer_pl.lightning.module import DAFormerModule
-from daformer_pl.methods.base import ConfiguredMethod, Stage
+from daformer_pl.methods.base import ConfiguredMethod, NewStudent, Stage
 from daformer_pl.methods.choice import configure
 from daformer_pl.models.decoders.blocks import Classifier
 from daformer_pl.models.segmentor import Architecture, Patch, Segmentor, build_segmentor
@@ -110,7 +111,13 @@ class Settings(Options):
 
     @property
     def stages(self) -> list[Stage]:
-        return self.chosen.kind.stages(self.chosen.settings, self.schedule)
+        stages = self.chosen.kind.stages(self.chosen.settings, self.schedule)
+        if stages and stages[0].method.needs.stored and not self.init:
+            raise UserError(
+                f"The first stage, {stages[0].name}, needs a trained model to label the target. Pass init=MODEL, or "
+                "give the stage before it a length."
+            )
+        return stages
 
     def validate_every(self, schedule: Schedule) -> int:
         return min(self.trainer.validate_every or max(schedule.steps // 10, 100), schedule.steps)
@@ -123,13 +130,16 @@ class Settings(Options):
         torch.manual_seed(self.seed)
         if placed.card:
             network, pretrained = build_segmentor(placed.card.architecture, weights=None), None
+        elif placed.stage.student:
+            network, pretrained = self.new_student(data, placed.stage.student), None
         else:
             network, pretrained = self.first_network(data)
             if placed.previous:
                 pretrained, network = pretrained or network.encoder, load_model(placed.previous).network
-        _, method, schedule = placed.stage
+        method, schedule, before = placed.stage.method, placed.stage.schedule, placed.previous
+        predecessor = partial(_student_of, before) if before else partial(self._initial, data) if self.init else None
         arguments = method, schedule, self.seed, pretrained, self.trainer.sync_batchnorm, placed.folder
-        module = DAFormerModule(network, data.labels, data.preprocessing, *arguments)
+        module = DAFormerModule(network, data.labels, data.preprocessing, *arguments, predecessor)
         module.steps_before = placed.steps_before
         return module
 
@@ -137,35 +147,61 @@ class Settings(Options):
         """The student as a run begins, and the pretrained encoder if that is not its own."""
         if self.init:
             model = load_model(self.init)
-            return _starting_point(model, data.labels, data.preprocessing.bands, self.init), model.pretrained()
-        architecture = Architecture(
-            encoder=self.encoder.name,
-            decoder=self.decoder.name,
-            classes=len(data.labels),
-            bands=data.preprocessing.bands,
-            width=self.decoder.width,
-            dropout=self.decoder.dropout,
-            drop_path=self.encoder.drop_path,
-            patch=self.encoder.patch,
-            detail=self.hrda.detail,
-        )
-        return build_segmentor(architecture, self.encoder.weights), None
+            architecture = self._architecture(data, model.card.architecture)
+            return _starting_point(model, architecture, data.labels, self.init), model.pretrained()
+        return build_segmentor(self._architecture(data), self.encoder.weights), None
 
-
-def _starting_point(model: TrainedModel, labels: LabelSet, bands: int, path: Path) -> Segmentor:
-    """The model's student, with new classifiers if the classes differ."""
-    architecture = model.network.architecture
-    if architecture.bands != bands:
-        raise UserError(f"{path} takes {architecture.bands} bands, but the images have {bands}. Set data.bands.")
-    log.info("Starting from the %s + %s of %s.", architecture.encoder, architecture.decoder, path)
-    if model.card.labels.names == labels.names:
+    def _initial(self, data: DomainDataModule) -> Segmentor:
+        assert self.init is not None
+        if (model := load_model(self.init)).card.labels.names != data.labels.names:
+            raise UserError(f"{self.init} has other classes, so it cannot label the target. Train on the source first.")
         return model.network
-    log.info("Its classes differ from these, so the classifier starts anew.")
-    network = build_segmentor(architecture.model_copy(update={"classes": len(labels)}), weights=None)
-    tensors = model.network.state_dict()
-    tensors |= {key: new for key, new in network.state_dict().items() if new.shape != tensors[key].shape}
+
+    def new_student(self, data: DomainDataModule, student: NewStudent) -> Segmentor:
+        architecture = self._architecture(data, load_model(self.init).card.architecture if self.init else None)
+        changes = {"decoder": student.decoder, "width": None} if student.decoder else {}
+        return build_segmentor(architecture.model_copy(update=changes), student.weights or self.encoder.weights)
+
+    def _architecture(self, data: DomainDataModule, of_init: Architecture | None = None) -> Architecture:
+        if of_init and of_init.bands != (bands := data.preprocessing.bands):
+            raise UserError(f"{self.init} takes {of_init.bands} bands, but the images have {bands}. Set data.bands.")
+        given = (
+            of_init.model_copy(update={"classes": len(data.labels)})
+            if of_init
+            else Architecture(
+                encoder=self.encoder.name,
+                decoder=self.decoder.name,
+                classes=len(data.labels),
+                bands=data.preprocessing.bands,
+                width=self.decoder.width,
+                dropout=self.decoder.dropout,
+                drop_path=self.encoder.drop_path,
+                patch=self.encoder.patch,
+                detail=self.hrda.detail,
+            )
+        )
+        return self.chosen.kind.architecture(self.chosen.settings, given)
+
+
+def _student_of(checkpoint: Path) -> Segmentor:
+    return load_model(checkpoint).network
+
+
+def _starting_point(model: TrainedModel, architecture: Architecture, labels: LabelSet, path: Path) -> Segmentor:
+    """The model's student, with new classifiers if the classes differ, and any parts that the method adds."""
+    log.info("Starting from the %s + %s of %s.", architecture.encoder, architecture.decoder, path)
+    has_other_classes = model.card.labels.names != labels.names
+    if has_other_classes:
+        log.info("Its classes differ from these, so the classifier starts anew.")
+    elif architecture == model.card.architecture:
+        return model.network
+    network, given = build_segmentor(architecture, weights=None), model.network.state_dict()
+    tensors = {
+        key: given[key] if key in given and given[key].shape == new.shape else new
+        for key, new in network.state_dict().items()
+    }
     for name, module in network.named_modules():
-        if isinstance(module, Classifier):
+        if has_other_classes and isinstance(module, Classifier):
             tensors.update(module.state_dict(prefix=f"{name}."))
     network.load_state_dict(tensors)
     return network

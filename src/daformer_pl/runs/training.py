@@ -19,6 +19,7 @@ from daformer_pl.core.errors import UserError
 from daformer_pl.core.options import Config
 from daformer_pl.core.run_folder import RunFolder
 from daformer_pl.core.runtime import tune_allocator
+from daformer_pl.data.stored import require_room
 from daformer_pl.inference.checkpoint import TRAINING_KEY, read_card
 from daformer_pl.lightning import weights_and_biases
 from daformer_pl.lightning.callbacks.checkpointing import AtomicCheckpointIO, Checkpointing, Interrupted
@@ -27,6 +28,7 @@ from daformer_pl.lightning.callbacks.progress import StepProgress
 from daformer_pl.lightning.datamodule import DomainDataModule
 from daformer_pl.lightning.history import HistoryLogger
 from daformer_pl.lightning.module import DAFormerModule
+from daformer_pl.methods.choice import require_own_keys
 from daformer_pl.runs.claim import Command, as_started, changes_to, claimed, record_start, require_same_run
 from daformer_pl.runs.launcher import is_first_process, require_processes
 from daformer_pl.runs.results import print_scores, save_scores
@@ -43,6 +45,7 @@ def train(config: Config, command: Command) -> None:
     folder = RunFolder(Path(config["run_dir"]).expanduser())
     config = as_started(folder, config, command)
     settings = Settings.parse(config)
+    require_own_keys(settings.method, command.loss_keys)
     with ExitStack() as stack:
         stack.push(_leave_together)
         if is_first_process() and folder.path.exists():
@@ -123,6 +126,11 @@ class _Run:
             data.streams(placed.stage.method.needs)
         if card:
             require_same_data(self.folder, data.survey)
+        storing = [(each.folder, stored) for each in stages if (stored := each.stage.method.needs.stored)]
+        require_room((path, data.target_images().stored_bytes(stored)) for path, stored in storing)
+        for student in (each.stage.student for each in stages if not each.card):
+            if student:  # whose weights would otherwise be missed days later
+                self.settings.new_student(data, student)
         return data
 
     def _module(self, data: DomainDataModule, placed: PlacedStage) -> DAFormerModule:

@@ -60,3 +60,20 @@ class Teacher(Frozen):
             buffers = zip(self.network.buffers(), student.buffers(), strict=True)
             moving += [pair for pair in buffers if pair[0].is_floating_point()]
         torch._foreach_lerp_([own for own, _ in moving], [new for _, new in moving], share)
+
+
+class NoisyTeacher(Teacher):
+    """ProDA's: it begins trained, and its channel dropout is on. So are batch statistics, if the student's are."""
+
+    noisy: tuple[type[nn.Module], ...] = ()
+
+    def __init__(self, student: Network, momentum: float, batch_statistics: bool) -> None:
+        super().__init__(student, momentum, trained=True)
+        self.noisy = (nn.Dropout2d, _BatchNorm) if batch_statistics else (nn.Dropout2d,)
+        self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train()
+        for module in self.modules():
+            module.training = isinstance(module, self.noisy)
+        return self

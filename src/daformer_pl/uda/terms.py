@@ -13,7 +13,7 @@ from daformer_pl.core.batch import Prediction
 from daformer_pl.core.collectives import mean_over_ranks
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.labels import IGNORE
-from daformer_pl.core.tensors import recomputed
+from daformer_pl.core.tensors import recomputed, resize
 from daformer_pl.uda.mixing import LABEL_VALUES
 from daformer_pl.uda.strips import enlarged, strips
 from daformer_pl.uda.teacher import Frozen
@@ -82,15 +82,31 @@ def pixel_losses(prediction: Prediction, view: View, with_dice: bool = False) ->
 
 @dataclass(frozen=True)
 class Supervision:
-    """The cross-entropy with the view's labels, and a Dice loss of weight `dice`."""
+    """The cross-entropy with the view's labels, and a Dice loss of weight `dice`.
+
+    over_labelled: the former is a mean over the labelled pixels, where otherwise the ignored ones count as zero.
+    """
 
     name: str
     weight: float = 1.0
     dice: float = 0.0
+    over_labelled: bool = False
 
     def __call__(self, prediction: Prediction, view: View) -> Losses:
         entropy, dice = pixel_losses(prediction, view, bool(self.dice))
+        if self.over_labelled:
+            entropy = entropy * view.labels.numel() / (view.labels != IGNORE).sum().clamp(min=1)
         return {self.name: self.weight * entropy} | ({f"{self.name}_dice": self.dice * dice} if self.dice else {})
+
+
+def mean_where(values: Tensor, counted: Tensor) -> Tensor:
+    """0 if none is counted."""
+    return (values * counted).sum() / counted.sum().clamp(min=1)
+
+
+def distance_from_uniform(logits: Tensor, counted: Tensor) -> Tensor:
+    """MRKLD (Zou et al., ICCV 2019): −log p, averaged over the classes and over the B×H×W pixels that are counted."""
+    return mean_where(-resize(logits, counted.shape[-2:]).log_softmax(1).mean(1), counted)
 
 
 def dominated_cells(labels: Tensor, size: Sequence[int], classes: Tensor, ratio: float) -> Tensor:

@@ -39,13 +39,19 @@ def _labelled_target(inputs: Inputs) -> tuple[Crops, PseudoLabels]:
     return inputs.target, inputs.pseudo
 
 
-def mixed_view(inputs: Inputs, augment: Augmentation, class_mix: bool | Literal["box"]) -> View:
-    """Half of the source crop's classes, or a box of it, pasted onto the target crop, then the strong augmentation."""
-    source, (target, pseudo) = inputs.source, _labelled_target(inputs)
+def pasted_pixels(source: Crops, class_mix: bool | Literal["box"]) -> Tensor:
     if class_mix == "box":
-        pasted = mixing.box_mask(source.labels) & (source.regions != PADDING)
-    else:
-        pasted = mixing.class_mask(source.labels) & class_mix
+        return mixing.box_mask(source.labels) & (source.regions != PADDING)
+    return mixing.class_mask(source.labels) & class_mix
+
+
+def mixed_view(inputs: Inputs, augment: Augmentation, class_mix: bool | Literal["box"] | Tensor) -> View:
+    """Half of the source crop's classes, or a box of it, pasted onto the target crop, then the strong augmentation.
+
+    `class_mix` may also be the B×H×W pixels to paste.
+    """
+    source, (target, pseudo) = inputs.source, _labelled_target(inputs)
+    pasted = class_mix if isinstance(class_mix, Tensor) else pasted_pixels(source, class_mix)
     return View(
         augment(torch.where(pasted[:, None], source.images, target.images)),
         torch.where(pasted, source.labels, pseudo.labels),

@@ -10,7 +10,8 @@ from daformer_pl.core.registry import Registry
 from daformer_pl.models.decoders.attention import DANet, InterlacedAttention, ISANet
 from daformer_pl.models.decoders.blocks import ASPP, ConvBlock, Decoder, Layout
 from daformer_pl.models.decoders.daformer import DAFormerDecoder, LevelASPP
-from daformer_pl.models.decoders.deeplab import DeepLabV2, DeepLabV3Plus
+from daformer_pl.models.decoders.deeplab import ALL_DILATIONS, DeepLabV2, DeepLabV3Plus
+from daformer_pl.models.decoders.proda import ProDADecoder
 from daformer_pl.models.decoders.upernet import UperNet
 from daformer_pl.models.decoders.vit import FineDecoder, VFMDecoder, WithPyramid
 from daformer_pl.models.encoders import Encoder
@@ -32,6 +33,9 @@ DECODERS = Registry[Callable[[Layout], Decoder]](
         "upernet": UperNet,
         "upernet_256": UperNet,
         "deeplabv2": DeepLabV2,
+        "deeplabv2_four": partial(DeepLabV2, dilations=ALL_DILATIONS),
+        "proda": ProDADecoder,
+        "proda_normed": partial(ProDADecoder, normed=True),
         "deeplabv3plus": DeepLabV3Plus,
         "danet": DANet,
         "isanet": ISANet,
@@ -43,7 +47,8 @@ register_decoder = DECODERS.register
 
 USUAL_WIDTH = 256
 _WIDTHS = {"segformer": 768, "upernet": 512, "deeplabv3plus": 512, "danet": 512, "isanet": 512, "vfm": 0, "fine": 96}
-_NEED_A_PYRAMID = set(DECODERS) - {"deeplabv2", "danet", "isanet", "vfm", "fine"}
+_ON_THE_LAST_LEVEL = {"deeplabv2", "deeplabv2_four", "proda", "proda_normed", "danet", "isanet", "vfm"}
+_NEED_A_PYRAMID = set(DECODERS) - _ON_THE_LAST_LEVEL - {"fine"}
 
 
 def create_decoder(
@@ -56,10 +61,14 @@ def create_decoder(
     return constructor(layout)
 
 
+def decoder_input(decoder: Decoder, images: Tensor, features: list[Tensor]) -> list[Tensor]:
+    return [images, *features] if isinstance(decoder, FineDecoder) else features
+
+
 def encode_and_decode(encoder: nn.Module, decoder: Decoder, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
     """The features of normalised images, and their logits in fp32."""
     features = encoder(images)
-    heads = decoder([images, *features] if isinstance(decoder, FineDecoder) else features)
+    heads = decoder(decoder_input(decoder, images, features))
     if isinstance(features, Tensor) or isinstance(heads, Tensor):
         raise UserError("An encoder returns a list of feature maps, and a decoder a list of logits, as in [logits].")
     return features, [logits.float() for logits in heads]

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from daformer_pl.models.decoders.blocks import Classifier, ConvBlock, Layout, concatenate
+from daformer_pl.models.decoders.blocks import Classifier, ConvBlock, Embedding, Layout, concatenate
 
 GROUP = 8
 
@@ -53,7 +53,7 @@ class InterlacedAttention(nn.Module):
         return F.pad(maps, (-left, left - extra_x, -top, top - extra_y))
 
 
-class ISANet(nn.Module):
+class ISANet(Embedding):
     def __init__(self, layout: Layout) -> None:
         super().__init__()
         self.reduce = ConvBlock(layout.channels[-1], layout.width, 3, norm=False)
@@ -61,9 +61,9 @@ class ISANet(nn.Module):
         self.fuse = ConvBlock(2 * layout.width, layout.width, norm=False)
         self.classifier = Classifier(layout.width, layout.classes, layout.dropout)
 
-    def forward(self, features: list[Tensor]) -> list[Tensor]:
+    def embedding(self, features: list[Tensor]) -> Tensor:
         maps = self.reduce(features[-1])
-        return [self.classifier(self.fuse(concatenate([self.attention(maps), maps])))]
+        return self.fuse(concatenate([self.attention(maps), maps]))
 
 
 class PositionAttention(nn.Module):

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +14,7 @@ from daformer_pl.models.depthwise import DepthwiseConv
 from daformer_pl.models.norm import PooledBatchNorm
 
 Decoder = nn.Module
+M = TypeVar("M", bound=nn.Module)
 
 
 class Layout(NamedTuple):
@@ -71,6 +72,26 @@ class Classifier(nn.Conv2d):
 
     def forward(self, maps: Tensor) -> Tensor:
         return super().forward(self.dropout(maps))
+
+
+class Embedding(nn.Module):
+    """A decoder that ends in one classifier, whose input a method may ask for."""
+
+    classifier: Classifier
+
+    def embedding(self, features: list[Tensor]) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, features: list[Tensor]) -> list[Tensor]:
+        return [self.classifier(self.embedding(features))]
+
+
+def start_small(module: M) -> M:
+    """Its convolutions begin as a classifier's does."""
+    for each in module.modules():
+        if isinstance(each, nn.Conv2d):
+            nn.init.normal_(each.weight, std=0.01)
+    return module
 
 
 class PooledContext(nn.Module):

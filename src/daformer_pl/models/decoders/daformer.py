@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor, nn
 
 from daformer_pl.core.tensors import resize
-from daformer_pl.models.decoders.blocks import ASPP, Classifier, ConvBlock, Layout, concatenate
+from daformer_pl.models.decoders.blocks import ASPP, Classifier, ConvBlock, Embedding, Layout, concatenate
 
 Part = Callable[[int, int], nn.Module]  # from input and output channels
 
@@ -20,7 +20,7 @@ class LevelASPP(ASPP):
         return self.fuse(concatenate([pointwise.on_levels(levels), *(branch(maps) for branch in dilated)]))
 
 
-class DAFormerDecoder(nn.Module):
+class DAFormerDecoder(Embedding):
     """Embed each level, resize to the finest, fuse, classify. `last_context` first enriches the last level alone."""
 
     def __init__(self, layout: Layout, fusion: Part, last_context: Part | None = None) -> None:
@@ -30,10 +30,10 @@ class DAFormerDecoder(nn.Module):
         self.fusion = fusion(len(layout.channels) * layout.width, layout.width)
         self.classifier = Classifier(layout.width, layout.classes, layout.dropout)
 
-    def forward(self, features: list[Tensor]) -> list[Tensor]:
+    def embedding(self, features: list[Tensor]) -> Tensor:
         levels = [embed(maps) for embed, maps in zip(self.embed, features, strict=True)]
         if self.last_context is not None:
             levels[-1] = self.last_context(resize(levels[-1], levels[0].shape[-2:]))
         if isinstance(self.fusion, ConvBlock | LevelASPP):
-            return [self.classifier(self.fusion.on_levels(levels))]
-        return [self.classifier(self.fusion(concatenate(levels)))]
+            return self.fusion.on_levels(levels)
+        return self.fusion(concatenate(levels))

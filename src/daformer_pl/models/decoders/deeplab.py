@@ -1,29 +1,44 @@
 """DeepLabV2 and DeepLabV3+, without BatchNorm as in the paper."""
 
+from collections.abc import Sequence
+
 from torch import Tensor, nn
 
 from daformer_pl.core.tensors import resize
-from daformer_pl.models.decoders.blocks import ASPP, Classifier, ConvBlock, Layout, concatenate, separable_block
+from daformer_pl.models.decoders.blocks import (
+    ASPP,
+    Classifier,
+    ConvBlock,
+    Embedding,
+    Layout,
+    concatenate,
+    separable_block,
+)
 
 SKIP_CHANNELS = 48
+ALL_DILATIONS = 6, 12, 18, 24
 
 
-class DeepLabV2(nn.Module):
-    """The two-branch form that the domain adaptation literature uses."""
+class AtrousSum(nn.Module):
+    """Classifiers on the last level. The domain adaptation literature mostly uses the first two of the four."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, channels: int, outputs: int, dilations: Sequence[int] = ALL_DILATIONS[:2]) -> None:
         super().__init__()
         self.classifiers = nn.ModuleList(
-            Classifier(layout.channels[-1], layout.classes, dropout=0, kernel=3, dilation=dilation)
-            for dilation in (6, 12)
+            Classifier(channels, outputs, dropout=0, kernel=3, dilation=dilation) for dilation in dilations
         )
 
     def forward(self, features: list[Tensor]) -> list[Tensor]:
-        near, far = (classifier(features[-1]) for classifier in self.classifiers)
-        return [near + far]
+        first, *others = (classifier(features[-1]) for classifier in self.classifiers)
+        return [sum(others, first)]
 
 
-class DeepLabV3Plus(nn.Module):
+class DeepLabV2(AtrousSum):
+    def __init__(self, layout: Layout, dilations: Sequence[int] = ALL_DILATIONS[:2]) -> None:
+        super().__init__(layout.channels[-1], layout.classes, dilations)
+
+
+class DeepLabV3Plus(Embedding):
     def __init__(self, layout: Layout) -> None:
         super().__init__()
         self.enlargement = max(1, round(layout.strides[-1] / 8))  # the dilations are meant for stride 8
@@ -35,7 +50,7 @@ class DeepLabV3Plus(nn.Module):
         )
         self.classifier = Classifier(layout.width, layout.classes, layout.dropout)
 
-    def forward(self, features: list[Tensor]) -> list[Tensor]:
+    def embedding(self, features: list[Tensor]) -> Tensor:
         context = self.aspp(resize(features[-1], tuple(side * self.enlargement for side in features[-1].shape[-2:])))
         skip = self.skip(features[0])
-        return [self.classifier(self.refine(concatenate([resize(context, skip.shape[-2:]).to(skip.dtype), skip])))]
+        return self.refine(concatenate([resize(context, skip.shape[-2:]).to(skip.dtype), skip]))

@@ -3,10 +3,10 @@
 from torch import Tensor, nn
 
 from daformer_pl.core.tensors import resize
-from daformer_pl.models.decoders.blocks import Classifier, ConvBlock, Layout, PooledContext, concatenate
+from daformer_pl.models.decoders.blocks import Classifier, ConvBlock, Embedding, Layout, PooledContext, concatenate
 
 
-class UperNet(nn.Module):
+class UperNet(Embedding):
     def __init__(self, layout: Layout) -> None:
         super().__init__()
         *finer, last = layout.channels
@@ -18,10 +18,10 @@ class UperNet(nn.Module):
         self.fuse = ConvBlock(len(layout.channels) * width, width, 3)
         self.classifier = Classifier(width, layout.classes, layout.dropout)
 
-    def forward(self, features: list[Tensor]) -> list[Tensor]:
+    def embedding(self, features: list[Tensor]) -> Tensor:
         above = self.context(concatenate([features[-1], *(pool(features[-1]) for pool in self.pooled)]))
         levels = [above]
         for index in reversed(range(len(self.lateral))):
             above = self.lateral[index](features[index]) + resize(above, features[index].shape[-2:])
             levels.insert(0, self.smooth[index](above))
-        return [self.classifier(self.fuse(concatenate(levels)))]
+        return self.fuse(concatenate(levels))

@@ -6,7 +6,7 @@ from timm.layers import LayerNorm2d
 from torch import Tensor, nn
 
 from daformer_pl.core.tensors import resize
-from daformer_pl.models.decoders.blocks import Classifier, Decoder, Layout, concatenate
+from daformer_pl.models.decoders.blocks import Classifier, Decoder, Embedding, Layout, concatenate
 from daformer_pl.models.linear import Doubling
 
 
@@ -15,7 +15,7 @@ def _doubling(channels: int) -> nn.Sequential:
     return nn.Sequential(Doubling(channels, channels // 2), LayerNorm2d(channels // 2), nn.GELU())
 
 
-class VFMDecoder(nn.Module):
+class VFMDecoder(Embedding):
     """VFM-UDA's (Englert et al., CVPRW 2024): the last level alone, enlarged four times."""
 
     def __init__(self, layout: Layout) -> None:
@@ -26,15 +26,15 @@ class VFMDecoder(nn.Module):
         self.refine = nn.Sequential(nn.Conv2d(channels // 4, width, 3, padding=1), LayerNorm2d(width), nn.GELU())
         self.classifier = Classifier(width, layout.classes, layout.dropout)
 
-    def forward(self, features: list[Tensor]) -> list[Tensor]:
-        return [self.classifier(self.refine(self.enlarge(features[-1])))]
+    def embedding(self, features: list[Tensor]) -> Tensor:
+        return self.refine(self.enlarge(features[-1]))
 
 
 def _normalised(conv: nn.Conv2d | nn.ConvTranspose2d) -> nn.Sequential:
     return nn.Sequential(conv, nn.BatchNorm2d(conv.out_channels), nn.GELU())
 
 
-class FineDecoder(nn.Module):
+class FineDecoder(Embedding):
     """All levels, enlarged four times, beside a shallow look at the image itself, which it takes before the levels."""
 
     def __init__(self, layout: Layout) -> None:
@@ -51,15 +51,15 @@ class FineDecoder(nn.Module):
         self.classifier = Classifier(width, layout.classes, layout.dropout)
         nn.init.normal_(self.classifier.weight, std=0.1)  # confident sooner, which short runs need
 
-    def forward(self, inputs: list[Tensor]) -> list[Tensor]:
-        images, *levels = inputs
+    def embedding(self, features: list[Tensor]) -> Tensor:
+        images, *levels = features
         reference = levels.pop(max(len(levels) - 2, 0))  # stride 16, where the levels differ
         maps = self.enlarge(concatenate([reference, *levels]))
         edges = self.stem(resize(images, tuple(4 * side for side in maps.shape[-2:])))
-        return [self.classifier(self.refine(concatenate([maps, edges])))]
+        return self.refine(concatenate([maps, edges]))
 
 
-class WithPyramid(nn.Module):
+class WithPyramid(Embedding):
     """Enlarges the first of equally coarse levels four times and, if the decoder `uses_second`, that one twice."""
 
     def __init__(self, layout: Layout, decoder: Callable[[Layout], Decoder], uses_second: bool) -> None:
@@ -68,7 +68,13 @@ class WithPyramid(nn.Module):
         self.first = nn.Sequential(_doubling(first), _doubling(first // 2))
         self.second = _doubling(second) if uses_second else nn.Identity()
         channels, strides = (first // 4, second // 2, *rest), (stride / 4, stride / 2, *other_strides)
-        self.decoder = decoder(layout._replace(channels=channels, strides=strides))
+        inner = decoder(layout._replace(channels=channels, strides=strides))
+        assert isinstance(inner, Embedding)
+        self.decoder = inner
 
-    def forward(self, features: list[Tensor]) -> list[Tensor]:
-        return self.decoder([self.first(features[0]), self.second(features[1]), *features[2:]])
+    @property
+    def classifier(self) -> Classifier:  # type: ignore[override]
+        return self.decoder.classifier
+
+    def embedding(self, features: list[Tensor]) -> Tensor:
+        return self.decoder.embedding([self.first(features[0]), self.second(features[1]), *features[2:]])

@@ -1,0 +1,3 @@
+name: deeplabv2_four
+width: null
+dropout: 0.1

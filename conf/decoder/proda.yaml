@@ -1,0 +1,3 @@
+name: proda
+width: null
+dropout: 0.1

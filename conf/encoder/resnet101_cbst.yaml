@@ -1,0 +1,4 @@
+name: resnet101_cbst
+weights: pretrained
+drop_path: null
+patch: null

@@ -1,0 +1,8 @@
+# @package _global_
+# The method and its network. gta2cs and synthia2cs add the published recipe; other experiments keep their own.
+defaults:
+  - override /encoder: resnet101_proda
+  - override /decoder: proda
+
+row: proda
+method: proda
