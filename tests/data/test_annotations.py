@@ -329,6 +329,8 @@ def test_the_commands_take_polygons_in_every_role_without_classes(run):
     run("evaluate", "checkpoint=run", "output=scored", "data.val.images=val", "data.val.masks=corrected")
     scores = [load_json(f"{folder}/metrics.json") for folder in ("run", "scored")]
     assert scores[0]["iou"] == scores[1]["iou"]
+    oracle = "regime=oracle", "data.target.images=few", "data.target.masks=corrected", "run_dir=oracle"
+    assert "background, roof, tree" in run("check", "experiment=folders", *TINY_NETWORK, *oracle)
 
 
 @pytest.mark.parametrize("draft", ["labelme", "coco.json"])

@@ -234,7 +234,7 @@ class Inspector:
             remedy = "Use the images that were labelled, at that size."
             raise _other_size(f"{drawing.file} has labels for", drawing.size or (), image, record, remedy)
         mask = self.paint(drawing, record.mask_size, real)
-        return _counted(record, real, mask)._replace(mask_fingerprint=hashlib.sha256(mask.ids).hexdigest()[:16])
+        return _counted(record, real, mask)._replace(mask_fingerprint=hashlib.sha256(mask.ids.data).hexdigest()[:16])
 
     def _turned(self, record: Record, mask_is_upright: bool) -> Record:
         orientation = 1 if mask_is_upright else record.orientation

@@ -40,7 +40,7 @@ def is_label_studio(content: object) -> bool:
 
 def read_tasks(file: File, content: list[Config]) -> Export:
     """Of a task's annotations, the newest counts. One that has none, or was skipped, is not labelled."""
-    drawings = {}
+    drawings: dict[str, Drawing] = {}
     for task in sorted(content, key=lambda task: task.get("annotation_id") or 0):
         if "annotations" in task:
             done = [each for each in task["annotations"] if not each.get("was_cancelled")]

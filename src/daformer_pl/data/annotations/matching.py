@@ -5,12 +5,15 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from daformer_pl.data.annotations.shapes import Drawing
 from daformer_pl.data.decoding import is_image
 from daformer_pl.data.name_rules import common_start, stem
 from daformer_pl.data.storage import File
+
+Folders = tuple[str, ...]  # from the innermost on
 
 # These folders say what a file is, not which scene it shows.
 _ROLES = re.compile(r"\.*|[a-z]:|(?:jpeg)?images?|imgs?|labels?|annotations?|labelme|jsons?")
@@ -30,8 +33,8 @@ def _as_uploaded(name: str) -> str:
 _KEYS: tuple[Callable[[str], str], ...] = (str, _scene, _as_uploaded)
 
 
-def _split(path: str) -> tuple[tuple[str, ...], str]:
-    """The telling folders from the innermost on, and the file's name."""
+def _split(path: str) -> tuple[Folders, str]:
+    """The folders that tell scenes apart, and the file's name."""
     *folders, name = unicodedata.normalize("NFC", path).replace("\\", "/").split("/")
     return tuple(each for each in map(str.casefold, reversed(folders)) if not _ROLES.fullmatch(each)), name
 
@@ -48,38 +51,47 @@ class _Images:
     def __init__(self, images: dict[str, File]) -> None:
         self.places = {name: (_split(name)[0], _split(str(file))[0]) for name, file in images.items()}
         self.by_path = {str(file): name for name, file in images.items()}
-        self.by_key: dict[tuple[int, str, tuple[str, ...] | None], list[str]] = defaultdict(list)
+        # By a form of their file names and by their folders: all of these, or only the inner ones
+        self.by_all: dict[tuple[int, str, Folders], list[str]] = defaultdict(list)
+        self.by_inner: dict[tuple[int, str, Folders], list[str]] = defaultdict(list)
         for name, (relative, _) in self.places.items():
             for level, key in enumerate(_KEYS):
                 known = key(name.rpartition("/")[2])
-                self.by_key[level, known, None].append(name)
-                self.by_key[level, known, relative[:1]].append(name)
+                self.by_all[level, known, relative].append(name)
+                for depth in range(len(relative)):
+                    self.by_inner[level, known, relative[:depth]].append(name)
+
+    def _named(self, name: str, stated: Folders) -> tuple[int, list[str]]:
+        """By the strictest form of the name that finds any, the images whose folders do not contradict `stated`."""
+        for level, key in enumerate(_KEYS):
+            known = key(name)
+            outer = (self.by_all.get((level, known, stated[:depth]), []) for depth in range(len(stated)))
+            found = self.by_all.get((level, known, stated)) or [
+                *self.by_inner.get((level, known, stated), []),
+                *chain.from_iterable(outer),
+            ]
+            if found:
+                return level, found
+        return 0, []
 
     def best_fits(self, drawing: Drawing, file_name: str) -> list[_Fit]:
         """`file_name` is that of the drawing's file, relative to the labels' folder."""
         folder, own = os.path.dirname(str(drawing.file)), _split(file_name)[0]
         for path in drawing.names:
-            stated, name = _split(path)
             if exact := self.by_path.get(os.path.normpath(os.path.join(folder, path.replace("\\", "/")))):
                 return [_Fit((1,), exact, None)]
-            whole = _split(f"{folder}/{path}")[0]
+            (stated, name), whole = _split(path), _split(f"{folder}/{path}")[0]
             if stated[: len(own)] != own:
                 stated += own
-            for level, key in enumerate(_KEYS):
-                fits = [
-                    _Fit(
-                        (0, -level, stated == relative, len(common_start([whole, absolute]))),
-                        image,
-                        stated[:1] == absolute[:1] if stated else None,
-                    )
-                    for inner in ((stated[:1], ()) if stated else (None,))
-                    for image in self.by_key.get((level, key(name), inner), ())
-                    for relative, absolute in [self.places[image]]
-                    if stated[: len(relative)] == relative[: len(stated)]
-                ]
-                if fits:
-                    best = max(fit.strength for fit in fits)
-                    return [fit for fit in fits if fit.strength == best]
+            level, images = self._named(name, stated)
+            fits = []
+            for image in images:
+                relative, absolute = self.places[image]
+                strength = 0, -level, stated == relative, len(common_start([whole, absolute]))
+                fits.append(_Fit(strength, image, stated[:1] == absolute[:1] if stated else None))
+            if fits:
+                best = max(fit.strength for fit in fits)
+                return [fit for fit in fits if fit.strength == best]
         return []
 
 
