@@ -17,12 +17,17 @@ from daformer_pl.reporting.runs import spread
 TITLES = {"source_only": "source-only", "uda": "adapted", "oracle": "oracle"}
 
 
-def score(shift: Path, regime: str, seed: int, output: Path, overrides: list[str]) -> float:
-    folder = RunFolder(output / shift.name / f"{regime}-{seed}")
+def command(name: str, folder: Path, *overrides: str, **settings: object) -> None:
+    """One of ours, run in `folder`."""
+    given = [f"{key}={quoted(value) if isinstance(value, Path) else value}" for key, value in settings.items()]
+    if subprocess.call([sys.executable, "-m", f"daformer_pl.{name}", *given, *overrides], cwd=folder):
+        sys.exit(f"{name} {' '.join(given)} did not finish. The same command continues.")
+
+
+def score(shift: Path, regime: str, seed: int, output: Path, overrides: list[str], name: str | None = None) -> float:
+    folder = RunFolder(output / shift.name / f"{name or regime}-{seed}")
     labelled = ["data.target.masks=target/masks"] if regime == "oracle" else []
-    arguments = ["file=shift.yaml", f"regime={regime}", f"seed={seed}", f"run_dir={quoted(folder.path)}", *labelled]
-    if subprocess.call([sys.executable, "-m", "daformer_pl.train", *arguments, *overrides], cwd=shift):
-        sys.exit(f"{folder.path} did not finish. The same command continues.")
+    command("train", shift, *labelled, *overrides, file="shift.yaml", regime=regime, seed=seed, run_dir=folder.path)
     if not (metrics := folder.metrics()) or metrics["split"] != "val":
         sys.exit(f"{shift}/shift.yaml needs data.val, with labelled images of the target.")
     return metrics["miou"]
@@ -33,26 +38,38 @@ def table(scores: dict[str, dict[str, list[float]]], regimes: list[str]) -> str:
     means = {name: list(map(fmean, zip(*(row[name] for row in scores.values()), strict=True))) for name in regimes}
     compared = {"source_only", "uda"} <= set(regimes)
     lines = [["shift", *map(TITLES.get, regimes), *(["gain, by seed"] if compared else [])]]
-    lines.append(["---"] * len(lines[0]))
     for shift, row in (*scores.items(), ("mean", means)):
         gains = (
             [f"{new - old:+.1f}" for old, new in zip(row["source_only"], row["uda"], strict=True)] if compared else []
         )
         lines.append([shift, *(spread(row[name]) for name in regimes), *([", ".join(gains)] if compared else [])])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return markdown(lines)
+
+
+def markdown(lines: list[list[str]]) -> str:
+    header, *rows = lines
+    return "".join(f"| {' | '.join(line)} |\n" for line in (header, ["---"] * len(header), *rows))
+
+
+def parsed(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, list[str]]:
+    """With the arguments that all benchmarks on shifts have, and the overrides."""
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    overrides = [word for word in sys.argv[1:] if "=" in word and not word.startswith("-")]
+    return parser.parse_args([word for word in sys.argv[1:] if word not in overrides]), overrides
+
+
+def find_shifts(folder: Path) -> list[Path]:
+    shifts = sorted(path.parent for path in folder.resolve().glob("*/shift.yaml"))
+    return shifts or sys.exit(f"{folder} has no subfolder with a shift.yaml.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("output", type=Path)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--regimes", choices=TITLES, nargs="+", default=list(TITLES))
-    overrides = [word for word in sys.argv[1:] if "=" in word and not word.startswith("-")]
-    arguments = parser.parse_args([word for word in sys.argv[1:] if word not in overrides])
-    output, regimes = arguments.output.resolve(), arguments.regimes
-    if not (shifts := sorted(path.parent for path in arguments.folder.glob("*/shift.yaml"))):
-        parser.error(f"{arguments.folder} has no subfolder with a shift.yaml")
+    arguments, overrides = parsed(parser)
+    output, regimes, shifts = arguments.output.resolve(), arguments.regimes, find_shifts(arguments.folder)
     scores = {shift.name: {regime: [] for regime in regimes} for shift in shifts}
     for seed in arguments.seeds:
         for shift in shifts:

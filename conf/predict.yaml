@@ -22,7 +22,7 @@ hydra:
     template: |
       python -m daformer_pl.predict checkpoint=FILE input=PATH output=DIR [key=value …]
 
-      checkpoint   a run folder, a .ckpt or .safetensors file, or one of the authors' .pth files
+      checkpoint   a run folder, a .ckpt, .safetensors or .onnx file, or one of the authors' .pth files
       input        an image, a video, a folder tree or a zip
       output       gets masks/ and overlays/; confidence=true adds confidence/
       flip, scales average over views, as in flip=true 'scales=[0.75,1,1.25]'

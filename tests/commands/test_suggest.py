@@ -6,8 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rasterio.features
-from helpers import load, load_json, save, scene
+from helpers import load, load_json, save, scene, tiny_overrides
+from PIL import Image
 
+from daformer_pl import ImageSet, LabelSet, Predictor
+from daformer_pl.data.cache import ArrayCache
+from daformer_pl.data.inventory import take_inventory
+from daformer_pl.data.reading import Reader
+from daformer_pl.inference.checkpoint import load_model, save_slim
 from daformer_pl.inference.drafts import polygons
 from daformer_pl.inference.selection import Candidate, choose, shortlist
 
@@ -66,3 +72,24 @@ def test_what_is_written(run, trained, pool):
     assert "model-labelled" in load_json("out/coco.json")["info"]["description"] and load("out/suggested.jpg").size
     assert "may have been corrected" in run("suggest", f"checkpoint={trained}", *pool, fails=True)
     assert "outside" in run("suggest", f"checkpoint={trained}", "input=pool", "output=pool/out", fails=True)
+
+
+@pytest.mark.parametrize("first", ["background", "ground"])
+def test_the_drafts_are_read_back_as_they_were_predicted(run, trained, pool, folders, first):
+    model, labels = load_model(trained), LabelSet(names=(first, "box", "bar"))
+    save_slim(model._replace(card=model.card.model_copy(update={"labels": labels})), Path("model.safetensors"))
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    save("pool/turned.jpg", scene(720)[0], exif=turned)
+    run("suggest", "checkpoint=model.safetensors", *pool)
+    predictor = Predictor.load("model.safetensors", precision="32")
+    for drafts, least in (("labelme", 0.97), ("coco.json", 0.995)):
+        problems = []
+        inventory = take_inventory(ImageSet(images="out/images", masks=f"out/{drafts}"), labels, True, problems)
+        assert not problems and len(inventory) == 6
+        reader = Reader(inventory, labels, predictor.preprocessing, ArrayCache(0))
+        for index, pair in enumerate(inventory.pairs):
+            assert (reader.native_mask(index) == predictor(str(pair.image))).mean() > least
+    second_round = "data.labelled_target.images=out/images", "data.labelled_target.masks=out/labelme"
+    run("train", *tiny_overrides(folders), f"data.classes=[{first},box,bar]", *second_round)
+    assert len(load_json("run/data.json")["source"][1]) == 6

@@ -90,4 +90,4 @@ def test_saved_and_loaded_it_predicts_the_same(fields, tmp_path):
 @every_network
 def test_onnx_agrees_at_other_sizes(fields, tmp_path):
     size = (80, 96) if "detail" in fields else None
-    assert export_onnx(as_model(build(fields)), tmp_path / "model.onnx", size) < TOLERANCE
+    assert export_onnx(as_model(build(fields)), tmp_path / "model.onnx", size).error < TOLERANCE

@@ -54,6 +54,10 @@ class LabelSet(Options):
         return [self.colours.get(name) or _distinct_colour(index) for index, name in enumerate(self.names)]
 
 
+def is_background(name: str) -> bool:
+    return name.strip("_").casefold() == "background"
+
+
 def _distinct_colour(index: int) -> Colour:
     golden_turn = 0.618034
     red, green, blue = colorsys.hsv_to_rgb((0.6 + index * golden_turn) % 1, 0.75, (0.7, 1.0, 0.85)[index % 3])

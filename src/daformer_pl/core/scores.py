@@ -4,6 +4,8 @@ from typing import NotRequired
 
 from typing_extensions import TypedDict  # pydantic checks typing's only from Python 3.12
 
+from daformer_pl.core.labels import is_background
+
 ByClass = dict[str, float | None]
 
 
@@ -44,4 +46,4 @@ def foreground(names: list[str]) -> str | None:
     """Of two classes the second, unless that is called the background."""
     if len(names) != 2:
         return None
-    return names[0] if names[1].strip("_").casefold() in ("background", "bg") else names[1]
+    return names[0] if is_background(names[1]) else names[1]

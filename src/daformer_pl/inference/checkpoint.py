@@ -69,6 +69,10 @@ class Card(Options):
         scored = self.data.get("val", {})  # whose own hold for other images too; the source's own do not
         return settings | {key: scored[key] for key in _MASK_KEYS if not isinstance(scored.get(key), list | None)}
 
+    def for_sharing(self) -> "Card":
+        """Of the data config it keeps nothing that names a folder."""
+        return self.model_copy(update={"data": self.reading_settings() or None, "recipe": None})
+
 
 class TrainedModel(NamedTuple):
     """`method_state` is what the file holds of the method's tensors, such as the teacher's."""
@@ -92,7 +96,7 @@ def migrate(checkpoint: dict[str, Any]) -> None:
         checkpoint["state_dict"] = renamed(checkpoint["state_dict"], [(r"^(labeller|reference)\.", r"method.\1.")])
 
 
-def _parsed(card: Config, path: Path) -> Card:
+def parsed_card(card: Config, path: Path) -> Card:
     if card["format_version"] > FORMAT_VERSION:
         raise UserError(f"{path} has format {card['format_version']}, from a newer daformer_pl. Upgrade to read it.")
     return Card.parse(card, str(path))
@@ -101,7 +105,7 @@ def _parsed(card: Config, path: Path) -> Card:
 def read_card(checkpoint: Path) -> Card:
     if CARD_KEY not in (content := read_file(checkpoint)):
         raise UserError(f"{checkpoint} is no daformer_pl checkpoint. Restore the run's own, or choose another run_dir.")
-    return _parsed(content[CARD_KEY], checkpoint)
+    return parsed_card(content[CARD_KEY], checkpoint)
 
 
 def _checksum(card: str, tensors: Tensors) -> str:
@@ -112,10 +116,9 @@ def _checksum(card: str, tensors: Tensors) -> str:
 
 
 def save_slim(model: TrainedModel, path: Path) -> None:
-    """The student alone. This file is for sharing, so of the data config it keeps nothing that names a folder."""
-    card = model.card.model_copy(update={"data": model.card.reading_settings() or None, "recipe": None})
+    """The student alone."""
     tensors = {key: tensor.contiguous() for key, tensor in model.network.state_dict().items()}
-    text = card.model_dump_json()
+    text = model.card.for_sharing().model_dump_json()
     with atomic_write(path) as file:
         file.write(safetensors.torch.save(tensors, {CARD_KEY: text, CHECKSUM_KEY: _checksum(text, tensors)}))
 
@@ -127,6 +130,8 @@ def load_model(path: str | Path, network: nn.Module | None = None) -> TrainedMod
     """
     path = Path(path).expanduser()
     path = path / "checkpoints/last.ckpt" if path.is_dir() else path
+    if path.suffix == ".onnx":
+        raise UserError(f"{path} serves only `predict` and `evaluate`. Pass the checkpoint that it was exported from.")
     content = read_file(path)
     if path.suffix == ".safetensors":
         with safetensors.safe_open(path, "pt") as file:
@@ -145,7 +150,7 @@ def load_model(path: str | Path, network: nn.Module | None = None) -> TrainedMod
 def _from_card(
     fields: Config, tensors: Tensors, method_state: Tensors, path: Path, network: nn.Module | None
 ) -> TrainedModel:
-    card = _parsed(fields, path)
+    card = parsed_card(fields, path)
     if network is None:
         network = build_segmentor(card.architecture, weights=None)
     if not isinstance(network, Segmentor):

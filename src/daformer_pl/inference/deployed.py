@@ -38,7 +38,8 @@ class Deployed(nn.Module):
 
     def __init__(self, model: TrainedModel, resized: bool = True) -> None:
         super().__init__()
-        self.window, self.grid, self.classes = OneWindow(model.network), model.network.grid, len(model.card.labels)
+        self.window: nn.Module = OneWindow(model.network)
+        self.grid, self.classes = model.network.grid, len(model.card.labels)
         self.how = model.card.preprocessing.model_copy(update={} if resized else {"resize": None, "scale": 1.0})
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
@@ -146,12 +147,14 @@ class Deployed(nn.Module):
         )
 
     def example(self, batch: int, height: int, width: int) -> Tensor:
-        select, generator = self.how.select, torch.Generator().manual_seed(0)
-        noise = torch.rand(batch, self.how.bands, height, width, generator=generator)
+        return self.raw(torch.rand(batch, self.how.bands, height, width, generator=torch.Generator().manual_seed(0)))
+
+    def raw(self, images: Tensor) -> Tensor:
+        """The files' own bands and values, for images in [0, 1]."""
         black, white = torch.tensor(self.how.value_range or [(0.0, 255.0)]).T[..., None, None]
-        values = black + noise * (white - black)
+        values, select = black + images * (white - black), self.how.select
         if not select:
             return values
-        image = torch.zeros(batch, max(3, max(select) + 1), height, width)
+        image = torch.zeros(len(images), max(3, max(select) + 1), *images.shape[-2:])
         image[:, select[: self.how.bands]] = values[:, : len(select)]
         return image

@@ -1,17 +1,15 @@
 """A model's masks as labels for people to correct: LabelMe's polygons, and COCO's run lengths, which CVAT imports."""
 
 import base64
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
 import rasterio.features
-from rasterio.errors import NotGeoreferencedWarning
 
 from daformer_pl.core.drawing import encoded_picture
-from daformer_pl.core.labels import IGNORE, LabelSet
+from daformer_pl.core.labels import IGNORE, LabelSet, is_background
 from daformer_pl.core.options import Config
 
 MARK = "model-labelled"
@@ -20,10 +18,7 @@ TOLERANCE = 0.75  # pixels by which an outline may stray, so that a slope needs 
 
 
 def without_specks(mask: np.ndarray) -> np.ndarray:
-    if mask.size <= SPECK:
-        return mask
-    with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-        return rasterio.features.sieve(mask, SPECK, mask=mask != IGNORE, connectivity=8)
+    return rasterio.features.sieve(mask, SPECK, mask=mask != IGNORE, connectivity=8) if mask.size > SPECK else mask
 
 
 def _simplified(ring: list[tuple[float, float]]) -> np.ndarray:
@@ -57,7 +52,7 @@ def run_lengths(pixels: np.ndarray) -> list[int]:
 def _drawn(mask: np.ndarray, labels: LabelSet) -> Iterator[tuple[int, np.ndarray]]:
     """Each class with its pixels. The background is what no shape covers."""
     for index in np.unique(mask).tolist():
-        if index != IGNORE and labels.names[index] != "background":
+        if index != IGNORE and not is_background(labels.names[index]):
             yield index, mask == index
 
 

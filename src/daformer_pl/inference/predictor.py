@@ -18,7 +18,7 @@ from daformer_pl.data.decoding import pillow_raster, read_pages, read_raster
 from daformer_pl.data.picture import picture_of
 from daformer_pl.data.raster import MAX_PIXELS, Raster
 from daformer_pl.data.storage import File
-from daformer_pl.inference.checkpoint import load_model
+from daformer_pl.inference.onnx_network import load_for_prediction
 from daformer_pl.models.segmentor import Segmentor
 from daformer_pl.models.tiling import averaged, segment
 
@@ -59,7 +59,7 @@ class Predictor:
         **preprocessing: Any,
     ) -> Self:
         """Further arguments (`tile`, `overlap`, `resize`, `select`, `value_range`, `pages`) change `Preprocessing`."""
-        network, card, _ = load_model(checkpoint)
+        network, card, _ = load_for_prediction(checkpoint)
         try:
             network.to(default_device() if device == "auto" else device).eval()
         except (RuntimeError, AssertionError) as error:

@@ -4,16 +4,19 @@ import logging
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+import numpy as np
+import torch
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from daformer_pl.core.errors import UserError, listed
-from daformer_pl.core.options import Config, Options, UserPath
+from daformer_pl.core.options import Config, Options, Share, UserPath
 from daformer_pl.core.preprocessing import Pages
 from daformer_pl.core.runtime import tune_allocator
-from daformer_pl.inference.checkpoint import load_model, save_slim
-from daformer_pl.inference.onnx_export import export_onnx
+from daformer_pl.inference.checkpoint import Card, TrainedModel, load_model, save_slim
+from daformer_pl.inference.onnx_export import Precision, export_onnx
 from daformer_pl.inference.predictor import Predictor
 from daformer_pl.inference.writing import PredictionWriter
+from daformer_pl.runs.real_images import real_images
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +47,9 @@ class ExportSettings(Options):
     output: UserPath
     size: tuple[PositiveInt, PositiveInt] | None
     resize: bool
+    precision: Annotated[Precision, BeforeValidator(lambda value: str(value).removeprefix("fp"))]
+    input: UserPath | None
+    min_agreement: Share
 
 
 def predict(config: Config) -> None:
@@ -67,13 +73,38 @@ def export(config: Config) -> None:
         raise UserError(f"output={output} must end in .onnx or .safetensors.")
     if output.resolve() == settings.checkpoint.resolve():
         raise UserError("The output would overwrite the checkpoint. Choose another name.")
+    if output.suffix == ".safetensors" and settings.precision != "32":
+        raise UserError(f"precision={settings.precision} is for ONNX. Let the output end in .onnx.")
     model = load_model(settings.checkpoint)
     if output.suffix == ".onnx":
-        log.info("Exporting, which takes from seconds to minutes, by the encoder's depth.")
-        log.info(
-            "onnxruntime agrees with PyTorch to a relative error of %.1e.",
-            export_onnx(model, output, settings.size, settings.resize),
-        )
+        _export_onnx(settings, model)
     else:
         save_slim(model, output)
-    log.info("Wrote %s (%.0f MB).", output, output.stat().st_size / 1e6)
+    log.info("Wrote %s (%.1f MB).", output, output.stat().st_size / 1e6)
+
+
+def _images(settings: ExportSettings, card: Card) -> list[np.ndarray]:
+    """Only int8 cannot do without."""
+    try:
+        return real_images(card, settings.input, max(settings.size or [0]))
+    except UserError as error:
+        if settings.input:
+            raise
+        if settings.precision == "int8":
+            raise UserError(f"int8 is calibrated on real images. {error} Pass input=DIR.") from error
+        log.warning("Checking on noise only. %s Pass input=DIR to check on real images.", error)
+        return []
+
+
+def _export_onnx(settings: ExportSettings, model: TrainedModel) -> None:
+    images = _images(settings, model.card)
+    log.info("Exporting, which takes from seconds to minutes, by the encoder's depth.")
+    error, agreement = export_onnx(
+        model, settings.output, settings.size, settings.resize, settings.precision, images, settings.min_agreement
+    )
+    if settings.precision == "32" or not agreement:
+        log.info("onnxruntime agrees with PyTorch to a relative error of %.1e.", error)
+    if agreement:
+        log.info("%.2f%% of the pixels of %d real images agree with PyTorch.", 100 * agreement.share, agreement.images)
+        timing = 1000 * agreement.seconds, *agreement.size, torch.get_num_threads()
+        log.info("Latency: %.1f ms for %d×%d pixels, in onnxruntime on %d CPU thread(s).", *timing)

@@ -13,7 +13,8 @@ from daformer_pl.core.run_folder import RunFolder
 from daformer_pl.core.runtime import tune_allocator
 from daformer_pl.data.description import ImageSet
 from daformer_pl.data.own_output import require_ours
-from daformer_pl.inference.checkpoint import TRAINING_KEY, Card, TrainedModel, load_model
+from daformer_pl.inference.checkpoint import TRAINING_KEY, Card, TrainedModel
+from daformer_pl.inference.onnx_network import load_for_prediction
 from daformer_pl.inference.predictor import Predictor
 from daformer_pl.inference.submission import write_submission
 from daformer_pl.lightning.callbacks.pictures import Pictures
@@ -111,7 +112,7 @@ def evaluate(config: Config, given_keys: list[str]) -> None:
     if not settings.submission:
         require_ours(RunFolder(settings.output).metrics_file, b'"network": "student"')
         require_own_sheets(settings.output)
-    model = load_model(settings.checkpoint)
+    model = load_for_prediction(settings.checkpoint)
     training = _training(model.card, run_of(settings.checkpoint))
     if settings.trainer.precision == "auto" and "trainer.precision" not in given_keys:
         settings = settings.model_copy(

@@ -6,7 +6,7 @@ import numpy as np
 
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.files import digest
-from daformer_pl.core.labels import IGNORE, LabelSet
+from daformer_pl.core.labels import IGNORE, LabelSet, is_background
 from daformer_pl.core.preprocessing import Size
 from daformer_pl.data.annotations.shapes import Drawing, Shape, malformed
 from daformer_pl.data.mask_values import IGNORED, OTHER
@@ -17,10 +17,6 @@ HIDDEN = 0.9  # of a shape
 MOST_UNDRAWN = 0.25  # of an image in which every class, the first too, is drawn
 
 
-def _is_background(name: str) -> bool:
-    return name.strip("_").casefold() == BACKGROUND
-
-
 def _is_ignored(name: str) -> bool:
     return name.strip("_") == IGNORED
 
@@ -29,7 +25,7 @@ def class_names(labels: Iterable[str], rename: Mapping[str, str], background: st
     """The classes of an export with these labels, the background first."""
     names = [rename.get(label, rename.get(OTHER, label)) for label in labels]
     if background != IGNORED:
-        names = [background or BACKGROUND, *(name for name in names if not _is_background(name))]
+        names = [background or BACKGROUND, *(name for name in names if not is_background(name))]
     return [name for name in dict.fromkeys(names) if not _is_ignored(name)]
 
 
@@ -38,7 +34,7 @@ class Painter:
 
     def __init__(self, labels: LabelSet, drawn: set[str], rename: Mapping[str, str], background: str | None) -> None:
         self.labels, self.rename = labels, rename
-        named = [name for name in labels.names if _is_background(name)]
+        named = [name for name in labels.names if is_background(name)]
         self.ground = self._given(background, "background") if background else labels.ids(named or labels.names)[0]
         self.ids = {label: self._class_id(label) for label in sorted(drawn)}
         # If the first class is drawn like any other, nothing says that it is also what lies between the shapes.
@@ -55,11 +51,11 @@ class Painter:
         raise UserError(f"data.{key}: there is no class {name!r}. Choose from: {', '.join(self.labels.names)}, ignore.")
 
     def _class_id(self, label: str) -> int | None:
-        is_known = label in self.labels.names or _is_background(label) or _is_ignored(label)
+        is_known = label in self.labels.names or is_background(label) or _is_ignored(label)
         name = self.rename.get(label, label if is_known else self.rename.get(OTHER))
         if name is None:
             return None
-        return self.ground if _is_background(name) and name not in self.labels.names else self._given(name, "rename")
+        return self.ground if is_background(name) and name not in self.labels.names else self._given(name, "rename")
 
     def __call__(self, drawing: Drawing, size: Size, real: np.ndarray | None = None) -> Mask:
         """`real` marks the pixels that have data, and so need a label."""

@@ -11,6 +11,7 @@ from daformer_pl.models.decoders.attention import DANet, InterlacedAttention, IS
 from daformer_pl.models.decoders.blocks import ASPP, ConvBlock, Decoder, Layout
 from daformer_pl.models.decoders.daformer import DAFormerDecoder, LevelASPP
 from daformer_pl.models.decoders.deeplab import ALL_DILATIONS, DeepLabV2, DeepLabV3Plus
+from daformer_pl.models.decoders.light import LightDecoder
 from daformer_pl.models.decoders.proda import ProDADecoder
 from daformer_pl.models.decoders.upernet import UperNet
 from daformer_pl.models.decoders.vit import FineDecoder, VFMDecoder, WithPyramid
@@ -41,12 +42,22 @@ DECODERS = Registry[Callable[[Layout], Decoder]](
         "isanet": ISANet,
         "vfm": VFMDecoder,
         "fine": FineDecoder,
+        "light": LightDecoder,
     },
 )
 register_decoder = DECODERS.register
 
 USUAL_WIDTH = 256
-_WIDTHS = {"segformer": 768, "upernet": 512, "deeplabv3plus": 512, "danet": 512, "isanet": 512, "vfm": 0, "fine": 96}
+_WIDTHS = {
+    "segformer": 768,
+    "upernet": 512,
+    "deeplabv3plus": 512,
+    "danet": 512,
+    "isanet": 512,
+    "vfm": 0,
+    "fine": 96,
+    "light": 32,
+}
 _ON_THE_LAST_LEVEL = {"deeplabv2", "deeplabv2_four", "proda", "proda_normed", "danet", "isanet", "vfm"}
 _NEED_A_PYRAMID = set(DECODERS) - _ON_THE_LAST_LEVEL - {"fine"}
 

@@ -1,0 +1,3 @@
+name: light
+width: null
+dropout: 0.0
