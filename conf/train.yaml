@@ -21,9 +21,16 @@ seed: 0
 run_dir: null # runs/<name>/<overrides>; for a sweep, the folder of its runs
 file: null # a YAML file of further settings
 init: null # a checkpoint to start from; its network replaces `encoder`, `decoder` and `hrda`
+teacher: null # a trained model to learn from, in place of `method`; see preset=edge
 group: null # set by a sweep
 row: null
 sweep: null
+
+teaching:
+  flip: false # the teacher averages over a mirrored view
+  scales: [1.0] # and over these scales
+  soft_weight: 1.0
+  temperature: 1.0
 
 hrda:
   detail: null # the side of HRDA's detail window

@@ -19,7 +19,7 @@ from daformer_pl.inference.agreement import Agreement, calibration_windows, comp
 from daformer_pl.inference.checkpoint import CARD_KEY, TrainedModel
 from daformer_pl.inference.deployed import Deployed
 from daformer_pl.inference.onnx_network import WINDOWS_KEY, WindowsCard, start_session
-from daformer_pl.inference.onnx_precision import in_fp16, in_int8
+from daformer_pl.inference.onnx_precision import in_fp16, in_int8, simplified
 from daformer_pl.inference.onnx_windows import Looped, Place, put_together, window_sizes
 from daformer_pl.models.segmentor import MIN_SIDE
 
@@ -74,7 +74,7 @@ def _traced(model: TrainedModel, size: Size | None, resized: bool) -> tuple["Mod
         windows = []
         for each in window_sizes(graph):
             crops = torch.zeros(batch, how.bands, *(each or TRACED_SHAPE[1:]))
-            windows.append(_trace(deployed.window, crops, [0] if each else [0, 2, 3], ["logits"]))
+            windows.append(simplified(_trace(deployed.window, crops, [0] if each else [0, 2, 3], ["logits"])))
     except torch.onnx.OnnxExporterError as error:
         cause = first_line(error.__cause__ or error)
         raise UserError(f"This network cannot be exported ({cause}). Try a fixed size=[HEIGHT,WIDTH].") from error

@@ -14,6 +14,18 @@ if TYPE_CHECKING:
 _CONVOLUTIONAL = ["Conv", "Relu", "Clip", "Add", "MaxPool", "Concat"]
 
 
+def simplified(graph: "ModelProto") -> "ModelProto":
+    """With all constants computed. OpenCV would get a ViT's resized position embedding wrong."""
+    import onnx
+    from onnxruntime.quantization import quant_pre_process
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "graph.onnx")
+        onnx.save(graph, path)
+        quant_pre_process(str(path), str(path), skip_symbolic_shape=True)
+        return onnx.load(path)
+
+
 def in_fp16(graph: "ModelProto") -> "ModelProto":
     from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST, convert_float_to_float16
     from onnxruntime.transformers.onnx_model import OnnxModel
@@ -25,7 +37,7 @@ def in_fp16(graph: "ModelProto") -> "ModelProto":
 
 
 def in_int8(graph: "ModelProto", windows: Iterable[np.ndarray]) -> "ModelProto":
-    """With the ranges that its values have on these 1×C×H×W windows."""
+    """Of a `simplified` graph, with the ranges that its values have on these 1×C×H×W windows."""
     import onnx
     from onnxruntime import quantization
 
@@ -39,10 +51,8 @@ def in_int8(graph: "ModelProto", windows: Iterable[np.ndarray]) -> "ModelProto":
     is_transformer = any(node.op_type == "LayerNormalization" for node in graph.graph.node)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "graph.onnx")
-        onnx.save(graph, path)
-        quantization.quant_pre_process(str(path), str(path), skip_symbolic_shape=True)
         quantization.quantize_static(
-            path,
+            graph,
             path,
             Windows(),
             op_types_to_quantize=["MatMul"] if is_transformer else _CONVOLUTIONAL,

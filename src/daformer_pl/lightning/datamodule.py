@@ -12,7 +12,7 @@ from daformer_pl.core.batch import Needs, TrainingBatch, ValidationImages
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.labels import LabelSet
 from daformer_pl.core.options import Config
-from daformer_pl.core.preprocessing import Pages, Preprocessing
+from daformer_pl.core.preprocessing import Pages, Preprocessing, rescale
 from daformer_pl.data.cache import ArrayCache
 from daformer_pl.data.consistency import usual_bands
 from daformer_pl.data.description import ImageSet
@@ -117,7 +117,9 @@ class DomainDataModule(FeedingDataModule):
         return find_symmetries(self._readers(self.survey.source)) if self._symmetries else []
 
     @property
-    def source_shares(self) -> list[float]:
+    def source_shares(self) -> list[float] | None:
+        if not self.survey.source:
+            return None
         return (self.survey.class_pixels / self.survey.class_pixels.sum()).tolist()
 
     @property
@@ -127,8 +129,8 @@ class DomainDataModule(FeedingDataModule):
     def _readers(self, inventories: list[Inventory]) -> list[Reader]:
         return [Reader(inventory, self.labels, self.preprocessing, self.cache) for inventory in inventories]
 
-    def streams(self, needs: Needs | None = None) -> tuple[SourceStream, TargetStream | None]:
-        """Those that are needed, or else all. Raises if they cannot serve."""
+    def streams(self, needs: Needs | None = None) -> tuple[TargetStream, TargetStream | None]:
+        """Those that are needed, or else all. Raises if they cannot serve. Without a source, both are the target's."""
         needs = needs or Needs(target=bool(self.survey.target))
         settings = self.crop, CropTransforms([*self.symmetries, *self.augment]), self.seed
         readers = self._readers(self.survey.source)
@@ -141,7 +143,8 @@ class DomainDataModule(FeedingDataModule):
             raise UserError("Adaptation needs target images. Set data.target.images=DIR, or regime=source_only.")
         needs.require_crop(self.crop)
         readers = self._readers(self.survey.target)
-        return source, TargetStream(readers, *settings, needs.maps, self.zoom, cropping=needs.cropping)
+        target = TargetStream(readers, *settings, needs.maps, self.zoom, self.preprocessing.scale, needs.cropping)
+        return source if self.survey.source else target, target
 
     def target_images(self) -> TargetImages:
         source, target = self.streams(Needs(target=True))
@@ -184,13 +187,14 @@ def _resized(inventory: Inventory, box: tuple[int, int] | None) -> Inventory:
     return replace(inventory, image_set=inventory.image_set.model_copy(update={"resize": box, "scale": 1}))
 
 
-def _batch(source: SourceStream, target: TargetStream | None, indices: list[int]) -> TrainingBatch:
+def _batch(source: TargetStream, target: TargetStream | None, indices: list[int]) -> TrainingBatch:
     return TrainingBatch(source.batch(indices), target.batch(indices) if target else None)
 
 
 def _validation_images(images: list[tuple[Reader, int]], position: int) -> ValidationImages:
     reader, index = images[position]
-    image, mask = (torch.tensor(array[None]) for array in (reader.image(index), reader.native_mask(index)))
+    arrays = rescale(reader.image(index), reader.preprocessing.scale), reader.native_mask(index)
+    image, mask = (torch.tensor(array[None]) for array in arrays)
     return ValidationImages(image, mask, reader.inventory.image_set.title)
 
 

@@ -36,7 +36,8 @@ def check(config: Config) -> None:
     network, pretrained = settings.first_network(data)
     for _, method, schedule, _ in settings.stages:
         DAFormerModule(network, data.labels, data.preprocessing, method, schedule, reference=pretrained)
-    _classes_table(survey, source, data.labels).print()
+    if isinstance(source, SourceStream):
+        _classes_table(survey, source, data.labels).print()
     images = data.preprocessing
     print(f"Crops: {data.crop}×{data.crop}, {images.bands} bands. Value range: {images.range_text}.")
     if settings.data.symmetries:
@@ -73,7 +74,7 @@ def _classes_table(survey: Survey, source: SourceStream, labels: LabelSet) -> Ta
     )
 
 
-def _contact_sheet(source: SourceStream, target: TargetStream | None, labels: LabelSet) -> np.ndarray:
+def _contact_sheet(source: TargetStream, target: TargetStream | None, labels: LabelSet) -> np.ndarray:
     rows: list[list[tuple[str, np.ndarray]]] = [[] for _ in range(SHEET_ROWS)]
     for index in range(SHEET_ROWS * CROPS_PER_ROW):
         image, mask, *_ = source.sample(index)

@@ -13,8 +13,10 @@ from daformer_pl.data.classes import named_classes
 from daformer_pl.data.description import ImageSet
 from daformer_pl.data.public import PUBLIC_SETS
 from daformer_pl.data.sampling import RareClassSampling
+from daformer_pl.inference.checkpoint import Card
 from daformer_pl.lightning.datamodule import DomainDataModule
 from daformer_pl.models.segmentor import MIN_SIDE
+from daformer_pl.runs.teaching import inherited_preprocessing, taught_labels
 
 ROLES = ("source", "target", "labelled_target", "val")
 SET_KEYS = [key for key in ImageSet.model_fields if key not in ("root", "scale", "settled")]
@@ -117,9 +119,14 @@ class DataSettings(Options):
         return given.changed(self.value_range, select=self.bands, tile=self.tile, overlap=self.overlap)
 
     def datamodule(
-        self, seed: int, adapt: bool, train_on: str, preprocessing: Preprocessing | None = None
+        self,
+        seed: int,
+        adapt: bool,
+        train_on: str,
+        preprocessing: Preprocessing | None = None,
+        teacher: Card | None = None,
     ) -> DomainDataModule:
-        """`preprocessing` is that of the run which is resumed."""
+        """`preprocessing` is that of the run which is resumed. A `teacher` gives the classes, and needs no labels."""
 
         def sets(role: str) -> list[ImageSet]:
             return [each.model_copy(update={"settled": preprocessing is not None}) for each in self.sets(role)]
@@ -127,10 +134,13 @@ class DataSettings(Options):
         rcs = dict(self.rcs)
         applies = rcs.pop("in_baselines", False) or adapt
         sampling = RareClassSampling.parse(rcs, "data.rcs") if rcs.pop("enabled") and applies else None
-        if not (labelled := sets(train_on)):
+        if not (labelled := sets(train_on)) and not teacher:
             raise UserError(f"Pass data.{train_on}.images=DIR and data.{train_on}.masks=DIR.")
+        if teacher and not self.sets("target"):
+            raise UserError("The teacher needs images to teach on. Pass data.target.images=DIR.")
+        labels = taught_labels(teacher, self.classes and self.labels()) if teacher else self.labels(train_on)
         return DomainDataModule(
-            self.labels(train_on),
+            labels,
             labelled + sets("labelled_target"),
             sets("target"),
             sets("val"),
@@ -141,7 +151,7 @@ class DataSettings(Options):
             augment=self.augment,
             zoom=self.zoom,
             symmetries=self.symmetries,
-            preprocessing=preprocessing or self.preprocessing(),
+            preprocessing=preprocessing or self.preprocessing(inherited_preprocessing(teacher) if teacher else None),
             workers=self.workers,
             cache_gb=self.cache_gb,
             seed=seed,

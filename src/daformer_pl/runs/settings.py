@@ -1,7 +1,7 @@
 """The training config, checked and typed, and the LightningModule that it describes."""
 
 import logging
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal, Self
 
@@ -18,10 +18,12 @@ from daformer_pl.lightning.datamodule import DomainDataModule
 from daformer_pl.lightning.module import DAFormerModule
 from daformer_pl.methods.base import ConfiguredMethod, NewStudent, Stage
 from daformer_pl.methods.choice import configure
+from daformer_pl.methods.distillation import Distillation, Teaching
 from daformer_pl.models.decoders.blocks import Classifier
 from daformer_pl.models.segmentor import Architecture, Patch, Segmentor, build_segmentor
 from daformer_pl.runs.data_settings import DataSettings
 from daformer_pl.runs.stages import PlacedStage
+from daformer_pl.runs.teaching import lesson, taught
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +86,8 @@ class Settings(Options):
     group: str | None
     file: str | None
     init: UserPath | None
+    teacher: UserPath | None = None
+    teaching: Teaching = Teaching()
     row: str | None
     sweep: Config | None
     data: DataSettings
@@ -101,12 +105,18 @@ class Settings(Options):
 
     @model_validator(mode="after")
     def _check_the_method(self) -> Self:
-        configure(self.method, self.loss)
+        if issubclass(configure(self.method, self.loss).kind, Distillation) and not self.teacher:
+            raise UserError(f"method={self.method} needs a trained model to learn from. Pass teacher=MODEL.")
         return self
+
+    @cached_property
+    def teacher_model(self) -> TrainedModel | None:
+        return load_model(self.teacher) if self.teacher and self.regime.adapt else None
 
     @property
     def chosen(self) -> ConfiguredMethod:
         method = configure(self.method, self.loss)
+        method = taught(method, self.teaching) if self.teacher else method
         return method if self.regime.adapt else method.kind.baseline(method.settings)
 
     @property
@@ -123,7 +133,8 @@ class Settings(Options):
         return min(self.trainer.validate_every or max(schedule.steps // 10, 100), schedule.steps)
 
     def datamodule(self, preprocessing: Preprocessing | None = None) -> DomainDataModule:
-        return self.data.datamodule(self.seed, self.regime.adapt, self.regime.train_on, preprocessing)
+        teacher = self.teacher_model.card if self.teacher_model else None
+        return self.data.datamodule(self.seed, self.regime.adapt, self.regime.train_on, preprocessing, teacher)
 
     def module(self, data: DomainDataModule, placed: PlacedStage) -> DAFormerModule:
         """For a stage that is resumed no weights are fetched: they come from its checkpoint."""
@@ -141,6 +152,8 @@ class Settings(Options):
         arguments = method, schedule, self.seed, pretrained, self.trainer.sync_batchnorm, placed.folder
         module = DAFormerModule(network, data.labels, data.preprocessing, *arguments, predecessor)
         module.steps_before = placed.steps_before
+        if isinstance(module.method, Distillation) and self.teacher_model:
+            module.method.lesson = lesson(self.teacher_model, data)
         return module
 
     def first_network(self, data: DomainDataModule) -> tuple[Segmentor, torch.nn.Module | None]:

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated
+from typing import IO, Annotated
 
 import numpy as np
 import tifffile
@@ -24,6 +24,7 @@ from daformer_pl.data.decoding import IMAGE_SUFFIXES, VIDEO_SUFFIXES, read_raste
 from daformer_pl.data.fingerprints import fingerprint
 from daformer_pl.data.pairing import list_images
 from daformer_pl.data.picture import picture_of
+from daformer_pl.data.raster import Raster
 from daformer_pl.data.storage import File
 from daformer_pl.inference.batching import Frame, predict_frames, read_frames
 from daformer_pl.inference.drafts import MARK, CocoDraft, labelme_draft, without_specks
@@ -110,7 +111,7 @@ def _write(predictor: Predictor, files: dict[str, File], chosen: list[Candidate]
             if each.page is None:
                 shutil.copyfileobj(original, copy)
             else:
-                tifffile.imwrite(copy, picture_of(raster).pixels)
+                _write_tiff(copy, raster)
         frame = Frame(name, *predictor.conform(raster, str(file)))
         ((_, result),) = predict_frames(predictor, [frame], 1, confidence=False)
         mask, picture = without_specks(result.mask), displayable(frame.pixels)
@@ -125,6 +126,17 @@ def _write(predictor: Predictor, files: dict[str, File], chosen: list[Candidate]
     save_picture(output / SHEET, sheet([cells[at : at + SHEET_COLUMNS] for at in range(0, len(cells), SHEET_COLUMNS)]))
     places = (f"{files[each.name]}" + ("" if each.page is None else f"/{each.page:06}") for each in chosen)
     _save(output / LIST, "".join(f"{place}\n" for place in places))
+
+
+def _write_tiff(file: IO[bytes], raster: Raster) -> None:
+    pixels = picture_of(raster).pixels
+    tifffile.imwrite(
+        file,
+        pixels,
+        photometric="rgb" if pixels.shape[2:] == (3,) else "minisblack",
+        planarconfig="contig" if pixels.ndim == 3 else None,
+        extratags=[] if raster.no_data is None else [("GDAL_NODATA", "s", 0, str(raster.no_data), True)],
+    )
 
 
 def _save(path: Path, text: str) -> None:

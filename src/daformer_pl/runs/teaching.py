@@ -1,0 +1,45 @@
+"""What `teacher=MODEL` changes in a run."""
+
+import math
+from statistics import median
+
+from daformer_pl.core.errors import UserError
+from daformer_pl.core.labels import LabelSet
+from daformer_pl.core.options import Config
+from daformer_pl.core.preprocessing import Preprocessing, fitted_size
+from daformer_pl.inference.checkpoint import Card, TrainedModel
+from daformer_pl.lightning.datamodule import DomainDataModule
+from daformer_pl.methods.base import ConfiguredMethod
+from daformer_pl.methods.distillation import Distillation, Lesson, Teaching
+
+# The teacher must see the values that it knows. Its tile and its box need not be the student's.
+_INHERITED = {"bands", "select", "value_range", "domains", "pages", "scale"}
+
+
+def taught(method: ConfiguredMethod, teaching: Teaching) -> ConfiguredMethod:
+    """Distillation, or the plugin's subclass that was chosen, with those of the method's settings that it has."""
+    kind = method.kind if issubclass(method.kind, Distillation) else Distillation
+    shared: Config = method.settings.model_dump(include=set(kind.Settings.model_fields))
+    return kind.configured(**shared | {"teaching": teaching})
+
+
+def inherited_preprocessing(teacher: Card) -> Preprocessing:
+    return Preprocessing.parse(teacher.preprocessing.model_dump(include=_INHERITED, exclude_none=True))
+
+
+def taught_labels(teacher: Card, given: LabelSet | None) -> LabelSet:
+    if given and given.names != teacher.labels.names:
+        raise UserError(f"data.classes differ from the teacher's: {', '.join(teacher.labels.names)}. Leave them out.")
+    return given or teacher.labels
+
+
+def lesson(teacher: TrainedModel, data: DomainDataModule) -> Lesson:
+    """The teacher sees a typical target image at the size at which it would predict it."""
+    how = teacher.card.preprocessing
+    areas = [
+        math.prod(fitted_size(size, how.resize)) / math.prod(fitted_size(size, inventory.image_set.box))
+        for inventory in data.survey.target
+        for size in ((record.height, record.width) for record in inventory.records)
+    ]
+    enlargement = math.sqrt(median(areas)) * how.scale / data.preprocessing.scale
+    return Lesson(teacher.network, enlargement, how.tile, with_labels=bool(data.survey.source))
