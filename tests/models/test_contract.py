@@ -24,7 +24,13 @@ NETWORKS = [
     # These only repeat the blocks of the quick ones more often.
     *(pytest.param({"encoder": encoder, "decoder": "daformer"}, marks=pytest.mark.slow) for encoder in DEEP_ENCODERS),
 ]
-every_network = pytest.mark.parametrize("fields", NETWORKS, ids=lambda fields: "+".join(map(str, fields.values())))
+
+
+def title(fields):
+    return "+".join(map(str, fields.values()))
+
+
+every_network = pytest.mark.parametrize("fields", NETWORKS, ids=title)
 
 
 def build(fields):
@@ -87,7 +93,15 @@ def test_saved_and_loaded_it_predicts_the_same(fields, tmp_path):
     assert torch.equal(load_model(tmp_path / "model.safetensors").network.eval()(images), network(images))
 
 
-@every_network
+# Exporting takes seconds, so networks that are built of the same layers as others are left to the slow tests.
+ALIKE = "segformer_256", "upernet_256", "daformer_no_dsc", "daformer_context_f4", "deeplabv2_four", "proda_normed"
+EXPORTED = [
+    pytest.param(each, marks=pytest.mark.slow) if isinstance(each, dict) and each["decoder"] in ALIKE else each
+    for each in NETWORKS
+]
+
+
+@pytest.mark.parametrize("fields", EXPORTED, ids=title)
 def test_onnx_agrees_at_other_sizes(fields, tmp_path):
     size = (80, 96) if "detail" in fields else None
     assert export_onnx(as_model(build(fields)), tmp_path / "model.onnx", size).error < TOLERANCE

@@ -22,7 +22,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"  # wheel or checkout
 
 _OWN_LOSS = re.compile(r"plugins=|method=|(experiment|row)=.*(cbst|proda|corda)")  # whose keys no config lists in full
-_NUMERIC_PATH = re.compile(r"(\S*(?:images|masks|root|run_dir|input|output|checkpoint|init))=([\d_.]+)")
+_NUMERIC_PATH = re.compile(r"(\S*(?:images|masks|root|run_dir|input|output|checkpoint|init|teacher))=([\d_.]+)")
 
 
 def quoted(text: object) -> str:

@@ -1,6 +1,7 @@
 """What `Predictor` does to an image, in tensor operations that can be exported for any image size."""
 
 from collections import defaultdict
+from functools import reduce
 from itertools import product
 
 import torch
@@ -48,7 +49,7 @@ class Deployed(nn.Module):
             image = image.expand(-1, self.how.bands, -1, -1) if len(self.how.select) == 1 else image
             image = image[:, : self.how.bands]
         missing = self._missing(image)
-        empty = missing.all(1, keepdim=True)
+        empty = reduce(torch.logical_and, (missing[:, band, None] for band in range(self.how.bands)))  # `all` is slow
         blank = torch.tensor(self.how.blank, dtype=torch.float32).view(-1, 1, 1)
         scaled = torch.where(empty, blank, self._scaled(image, missing))
         size = image.shape[-2:]

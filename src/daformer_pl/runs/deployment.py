@@ -105,6 +105,10 @@ def _export_onnx(settings: ExportSettings, model: TrainedModel) -> None:
     if settings.precision == "32" or not agreement:
         log.info("onnxruntime agrees with PyTorch to a relative error of %.1e.", error)
     if agreement:
-        log.info("%.2f%% of the pixels of %d real images agree with PyTorch.", 100 * agreement.share, agreement.images)
+        log.info(
+            "%.2f%% of the pixels of %d samples of real images agree with PyTorch.",
+            100 * agreement.share,
+            agreement.images,
+        )
         timing = 1000 * agreement.seconds, *agreement.size, torch.get_num_threads()
         log.info("Latency: %.1f ms for %d×%d pixels, in onnxruntime on %d CPU thread(s).", *timing)

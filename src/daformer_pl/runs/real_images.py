@@ -1,5 +1,6 @@
 """A sample of the images that a model is meant for."""
 
+import zlib
 from pathlib import Path
 
 import cv2
@@ -34,9 +35,11 @@ def real_images(card: Card, location: Path | None, least_side: int = 0) -> list[
     survey.require_sound()
     readers = [Reader(inventory, card.labels, how, ArrayCache(0)) for inventory in survey.target]
     stream = TargetStream(readers, max(how.resize or (LARGEST_SIDE, least_side)), CropTransforms([]), seed=0)
-    images = []
+    images = {}  # by content, since small images are drawn again and again
     for index in range(COUNT):
         image, _, regions = stream.sample(index)
         left, top, width, height = cv2.boundingRect((regions != PADDING).view(np.uint8))
-        images += [image[top : top + height, left : left + width].copy()] if width else []
-    return images
+        if width:
+            part = image[top : top + height, left : left + width].copy()
+            images[zlib.crc32(part.data)] = part
+    return list(images.values())
