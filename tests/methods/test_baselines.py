@@ -1,5 +1,7 @@
 """CBST, ProDA and CorDA as commands."""
 
+import multiprocessing
+import os
 import shutil
 import signal
 from pathlib import Path
@@ -57,6 +59,19 @@ def command(folders):
     return lambda method: [*common, "schedule.steps=8", f"method={method}", *options[method]]
 
 
+def exit_code(arguments, kill_at=""):
+    """Of training in a process that has its imports already."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["daformer_pl.runs.training"])
+    code = "import os, sys, runpy; os.environ.update(env); sys.argv = argv; runpy.run_module(name, {}, '__main__')"
+    names = {"env": {**os.environ, "KILL_AT": kill_at}, "argv": arguments, "name": "daformer_pl.train"}
+    process = context.Process(target=exec, args=(code, names))
+    process.start()
+    process.join(600)
+    process.kill()
+    return process.exitcode
+
+
 def final_state(folder):
     checkpoint = torch.load(f"{folder}/checkpoints/last.ckpt", weights_only=True)
     losses = [{key: each for key, each in row.items() if "loss/" in key} for row in RunFolder(Path(folder)).history()]
@@ -83,15 +98,15 @@ def test_it_trains_from_the_quick_preset_and_predicts_from_images_alone(run, com
         ("corda", ["step 1", "step 5"]),
     ],
 )
-def test_killed_in_a_stage_while_labelling_and_between_stages_it_resumes_to_the_same_bits(run, command, method, places):
+def test_killed_in_a_stage_while_labelling_and_between_stages_it_resumes_to_the_same_bits(command, method, places):
     arguments = [*command(method), f"plugins=[{STOPPING}]", "checkpoint.every=1"]
     arguments += ["loss.source_share=0.25"] * (method == "cbst")
-    finish(start("-m", "daformer_pl.train", *arguments[1:], "run_dir=whole"))
+    assert exit_code([*arguments, "run_dir=whole"]) == 0
     for place in places:
-        finish(start("-m", "daformer_pl.train", *arguments[1:], env={"KILL_AT": place}), -signal.SIGKILL)
+        assert exit_code(arguments, place) == -signal.SIGKILL, place
     for labels in Path("run/stages").glob("*/labels"):  # which are made again, by the model that first made them
         shutil.rmtree(labels)
-    finish(start("-m", "daformer_pl.train", *arguments[1:]))
+    assert exit_code(arguments) == 0
     assert_same_bits(final_state("run"), final_state("whole"))
 
 

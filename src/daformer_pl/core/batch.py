@@ -57,6 +57,7 @@ class Needs:
     ignored_rows: of a target crop, which must have more.
     batches: of one step.
     first_step: where the streams begin, so that a later stage gets new samples.
+    rare_class_sampling: False draws the source uniformly, whatever the data's settings.
     folder: the stage's, in which its `stored` labels lie.
     """
 
@@ -66,6 +67,7 @@ class Needs:
     batches: int = 1
     first_step: int = 0
     cropping: Cropping = field(default_factory=Cropping)
+    rare_class_sampling: bool = True
     stored: Stored | None = None
     folder: Path | None = None
 

@@ -134,8 +134,9 @@ class DomainDataModule(FeedingDataModule):
         needs = needs or Needs(target=bool(self.survey.target))
         settings = self.crop, CropTransforms([*self.symmetries, *self.augment]), self.seed
         readers = self._readers(self.survey.source)
+        rcs = self.rcs if needs.rare_class_sampling else None
         source = SourceStream(
-            readers, *settings, self.rcs, self.max_class_share, needs.maps, self.zoom, cropping=needs.cropping
+            readers, *settings, rcs, self.max_class_share, needs.maps, self.zoom, cropping=needs.cropping
         )
         if not needs.target:
             return source, None

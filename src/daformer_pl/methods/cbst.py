@@ -70,6 +70,7 @@ class CBST(SourceStage):
     class Settings(SourceStage.Settings):
         """docs/baselines.md explains them. Each `_growth` is added in every round after the first."""
 
+        rare_class_sampling: bool = False  # it makes false rare pixels, which the thresholds then turn into labels
         source_share: Annotated[float, Field(ge=0, lt=1)] = 0.5
         rounds: PositiveInt = 3
         round_growth: Weight = 0.0

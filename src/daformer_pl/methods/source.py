@@ -14,13 +14,14 @@ class SourceStage(Supervised):
 
     class Settings(Supervised.Settings):
         cropping: Cropping = Cropping()
+        rare_class_sampling: bool = True
 
     settings: Settings
 
     @classmethod
     def needs(cls, settings: MethodModule.Settings) -> Needs:
         assert isinstance(settings, SourceStage.Settings)
-        return Needs(cls.uses_target, cls.maps, cropping=settings.cropping)
+        return Needs(cls.uses_target, cls.maps, cropping=settings.cropping, rare_class_sampling=settings.rare_class_sampling)
 
     @classmethod
     def baseline(cls, settings: MethodModule.Settings) -> ConfiguredMethod:
