@@ -17,6 +17,7 @@ defaults:
 
 name: null # set by the experiment
 method: daformer # or mic, staged, supervised, cbst, proda, corda, or a plugin's; its settings are in `loss`
+safeguard: false # deliver the source-trained stage's model if adaptation seems to have harmed
 seed: 0
 run_dir: null # runs/<name>/<overrides>; for a sweep, the folder of its runs
 file: null # a YAML file of further settings

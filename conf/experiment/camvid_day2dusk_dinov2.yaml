@@ -1,20 +1,16 @@
 # @package _global_
+# The recipe of experiment=folders, at a length for a CPU.
 defaults:
+  - folders
   - override /data: camvid_day2dusk
-  - override /encoder: dinov2_s
-  - override /decoder: fine
-  - override /loss: aligned
-  - override /schedule: dinov2
+  - _self_
 
 name: camvid_day2dusk_dinov2
-encoder: {patch: 11}
 data:
   crop: 198
-  tile: 198
-  overlap: 66
-  rcs: {temperature: 0.1, min_pixels: null, uniform_share: 0.5, aim: true} # as for a user's folders
+  rcs: {temperature: 0.1, min_pixels: null, uniform_share: 0.5, aim: true}
 loss:
-  self_training: {momentum: 0.99}
+  self_training: {policy: aligned}
   feature_distance: {weight: 0.0}
-schedule: {frozen_blocks: 4}
+schedule: {steps: 1200}
 trainer: {validate_every: "${schedule.steps}"}

@@ -2,12 +2,19 @@
 defaults:
   - override /data: base
   - override /encoder: dinov2_s
-  - override /decoder: fine
-  - override /loss: aligned
-  - override /schedule: dinov2
+  - override /decoder: fine_ln
+  - override /loss: staged
+  - override /schedule: folders
 
 name: folders
+method: staged
+safeguard: true
 encoder: {patch: 11}
-schedule: {steps: 4000}
-loss:
-  self_training: {momentum: 0.99}
+data:
+  crop_range: [132, 264]
+  magnify: true
+  match_scale: true
+  batch_size: 4
+  zoom: 0.3
+  symmetries: true
+  rcs: {temperature: 1.0, crop_ratio: 0.0, in_baselines: true}

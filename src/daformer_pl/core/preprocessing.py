@@ -51,6 +51,7 @@ class Preprocessing(Options):
     pages: what the pages of a TIFF are, if the file's own word is not to count.
     resize: long and short side that an image is scaled to fit before prediction.
     scale: the factor by which it is then enlarged, so that its objects are as large as the network knows them.
+    source_scale: the same for the source's images.
     tile, overlap: larger images are predicted in overlapping windows.
 
     An exported graph sees neither a file's type nor its tags, so for it:
@@ -65,6 +66,7 @@ class Preprocessing(Options):
     pages: Pages | None = None
     resize: tuple[PositiveInt, PositiveInt] | None = None
     scale: PositiveFloat = 1.0
+    source_scale: PositiveFloat = 1.0
     tile: PositiveInt | None = None
     overlap: NonNegativeInt = 0
     no_data: float | None = None

@@ -18,7 +18,7 @@ PREDICTION_FOLDERS = "masks", "overlays", "confidence"
 _BESIDE = {
     LEDGER: re.compile(rf"(?:{'|'.join(PREDICTION_FOLDERS)})/"),
     CHECKED: re.compile(r"check\.jpg$"),
-    "run.json": re.compile(r"check\.jpg$|pictures/(?:train|val)_\d+\.jpg$|checkpoints/|wandb/|history\.jsonl$"),
+    "run.json": re.compile(r"check\.jpg$|pictures/(?:train|val|target)_\d+\.jpg$|checkpoints/|wandb/|history\.jsonl$"),
     "metrics.json": re.compile(r"pictures/val_\d+\.jpg$"),
 }
 SIGNS = tuple(_BESIDE)

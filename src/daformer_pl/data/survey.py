@@ -115,26 +115,34 @@ class Survey:
         elif absent := [name for name in labels.names if name not in present and name not in labels.unscored]:
             log.warning("These classes have no training pixels, so cannot be learnt: %s.", ", ".join(absent))
 
-    def crop(self) -> int:
-        """The typical short side of the smallest set, in multiples of 32, up to 512."""
+    @staticmethod
+    def short_side(inventories: Sequence[Inventory]) -> float:
+        """The typical one of the smallest of these sets."""
         sides = (
             np.median(
                 [min(fitted_size(record[:2], each.image_set.box)) for record in each.records[:: 1 + len(each) // 999]]
             )
-            for each in self.source + self.target
+            for each in inventories
         )
-        return int(np.clip(min(sides, default=LARGEST_CROP) // 32 * 32, 32, LARGEST_CROP))
+        return float(min(sides, default=LARGEST_CROP))
 
-    def with_holdout(self) -> Self:
+    def crop(self) -> int:
+        """The typical short side of the smallest set, in multiples of 32, up to 512."""
+        return int(np.clip(self.short_side(self.source + self.target) // 32 * 32, 32, LARGEST_CROP))
+
+    def with_holdout(self, megapixels: float | None = None) -> Self:
         """Move a tenth of the first source set to validation, chosen by name. Each class keeps most of its images.
 
-        Copies of the held-out images are not trained on.
+        Copies of the held-out images are not trained on. Fewer are moved if they would have more than `megapixels`.
         """
         first = self.source[0]
         if len(first) < HOLDOUT_FROM:
             log.warning("With no validation set and fewer than %d source images, nothing is scored.", HOLDOUT_FROM)
             return self
         wanted = min(HOLDOUT_MOST, max(1, round(HOLDOUT_SHARE * len(first))))
+        if megapixels:
+            pixels = np.mean([record.height * record.width for record in first.records])
+            wanted = min(wanted, max(1, int(megapixels * 1e6 / pixels)))
         shows = first.class_pixels > 0
         spare = shows.sum(0) // 2
         held = np.zeros(len(first), bool)

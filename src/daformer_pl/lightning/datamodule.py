@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from daformer_pl.core.batch import Needs, TrainingBatch, ValidationImages
+from daformer_pl.core.batch import Crops, Needs, TrainingBatch, ValidationImages
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.labels import LabelSet
 from daformer_pl.core.options import Config
@@ -17,6 +18,7 @@ from daformer_pl.data.cache import ArrayCache
 from daformer_pl.data.consistency import usual_bands
 from daformer_pl.data.description import ImageSet
 from daformer_pl.data.inventory import Inventory
+from daformer_pl.data.magnification import find_magnification, thicknesses
 from daformer_pl.data.reading import Reader
 from daformer_pl.data.sampling import RareClassSampling
 from daformer_pl.data.stored import LabelledStream, LabelStore, TargetImages
@@ -33,6 +35,9 @@ class DomainDataModule(FeedingDataModule):
     """Feeds a `DAFormerModule`. Without `validation` sets, a part of the source is held out and scored.
 
     crop: the side of a training crop; None suits it to the images.
+    crop_range: the least and the most side of such a crop, which then follows the source's images alone.
+    magnify: images are scaled so that the source's objects fit a crop and its images fill one, unless they are resized.
+    holdout_megapixels: the most that is held out.
     batch_size: source crops per rank and step, and as many target crops.
     max_class_share: a source crop is redrawn while one class covers this much of it.
     augment: albumentations transforms for the crops of both domains.
@@ -51,6 +56,9 @@ class DomainDataModule(FeedingDataModule):
         validation: Sequence[ImageSet] = (),
         *,
         crop: int | None = None,
+        crop_range: tuple[int, int] | None = None,
+        magnify: bool = False,
+        holdout_megapixels: float | None = None,
         batch_size: int = 2,
         rcs: RareClassSampling | None = RareClassSampling(),  # noqa: B008 (immutable)
         max_class_share: float | None = None,
@@ -67,6 +75,7 @@ class DomainDataModule(FeedingDataModule):
         self.rcs, self.max_class_share, self.augment = rcs, max_class_share, augment
         self.zoom, self._symmetries = zoom, symmetries
         self.seed, self.cache = seed, ArrayCache(cache_gb)
+        self._crop_range, self._magnify, self._holdout_megapixels = crop_range, magnify, holdout_megapixels
         self._crop, self._given = crop, preprocessing or Preprocessing()
 
     def take_survey(self, thorough: bool = False) -> Survey:
@@ -76,7 +85,7 @@ class DomainDataModule(FeedingDataModule):
         has_grey_stacks = _pages(survey.source) == "images" and usual_bands(survey.source) == 3
         if has_grey_stacks and _pages(survey.target) == "bands":  # without masks, only the source can tell
             survey = take([each.model_copy(update={"pages": each.pages or "images"}) for each in target], validation)
-        return survey.with_holdout() if survey.source and not self.sets[2] else survey
+        return survey.with_holdout(self._holdout_megapixels) if survey.source and not self.sets[2] else survey
 
     @cached_property
     def survey(self) -> Survey:
@@ -86,6 +95,8 @@ class DomainDataModule(FeedingDataModule):
 
     @cached_property
     def crop(self) -> int:
+        if self._crop_range and not self._crop:
+            return int(np.clip(self.survey.short_side(self.survey.source), *self._crop_range))
         return self._crop or self.survey.crop()
 
     @cached_property
@@ -95,7 +106,12 @@ class DomainDataModule(FeedingDataModule):
         given = self._given.model_dump(exclude_unset=True)
         bands = given.get("bands", self.survey.bands)
         derived = {"bands": bands, "tile": tile, "overlap": tile // 8, **self._reading("value_range" not in given)}
-        return Preprocessing.parse({**derived, "resize": [*target, *validation, *source][0].box, **given}, "data")
+        how = Preprocessing.parse({**derived, "resize": [*target, *validation, *source][0].box, **given}, "data")
+        if not self._magnify or "scale" in given or any(each.box for each in source):
+            return how
+        readers = [Reader(inventory, self.labels, how, self.cache) for inventory in self.survey.source]
+        scale = find_magnification(thicknesses(readers).min(), self.survey.short_side(self.survey.source), self.crop)
+        return how.changed(scale=scale, source_scale=scale)
 
     def _reading(self, measure: bool) -> Config:
         """How further images are to be read: above all, as the target's are."""
@@ -136,7 +152,14 @@ class DomainDataModule(FeedingDataModule):
         readers = self._readers(self.survey.source)
         rcs = self.rcs if needs.rare_class_sampling else None
         source = SourceStream(
-            readers, *settings, rcs, self.max_class_share, needs.maps, self.zoom, cropping=needs.cropping
+            readers,
+            *settings,
+            rcs,
+            self.max_class_share,
+            needs.maps,
+            self.zoom,
+            self.preprocessing.source_scale,
+            cropping=needs.cropping,
         )
         if not needs.target:
             return source, None
@@ -151,6 +174,15 @@ class DomainDataModule(FeedingDataModule):
         source, target = self.streams(Needs(target=True))
         assert target is not None
         return TargetImages(target.readers, target.scale, source.readers)
+
+    def target_crops(self, scale: float, count: int) -> Crops:
+        """Unaugmented ones, from the same images at any `scale`."""
+        return TargetStream(self.target_readers(), self.crop, CropTransforms([]), self.seed, scale=scale).batch(
+            range(count)
+        )
+
+    def target_readers(self) -> list[Reader]:
+        return self._readers(self.survey.target)
 
     def prepare_data(self) -> None:
         self.cache.make_room()
@@ -167,12 +199,13 @@ class DomainDataModule(FeedingDataModule):
             for each in self.survey.validation
         ]
         images = self._images(inventories)
-        return partial(_validation_images, images), len(images)
+        scale = self.preprocessing.scale if self.sets[2] else self.preprocessing.source_scale
+        return partial(_validation_images, images, scale), len(images)
 
     def predict_dataloader(self) -> DataLoader:
         """The target's images, in the order of their names."""
         images = self._images(self.survey.target)
-        return self.prediction_loader(partial(_images_to_predict, images), len(images))
+        return self.prediction_loader(partial(_images_to_predict, images, self.preprocessing.scale), len(images))
 
     def _images(self, inventories: list[Inventory]) -> list[tuple[Reader, int]]:
         return [(reader, index) for reader in self._readers(inventories) for index in range(len(reader))]
@@ -192,15 +225,17 @@ def _batch(source: TargetStream, target: TargetStream | None, indices: list[int]
     return TrainingBatch(source.batch(indices), target.batch(indices) if target else None)
 
 
-def _validation_images(images: list[tuple[Reader, int]], position: int) -> ValidationImages:
+def _validation_images(images: list[tuple[Reader, int]], scale: float, position: int) -> ValidationImages:
     reader, index = images[position]
-    arrays = rescale(reader.image(index), reader.preprocessing.scale), reader.native_mask(index)
-    image, mask = (torch.tensor(array[None]) for array in arrays)
+    image, mask = (
+        torch.tensor(array[None]) for array in (rescale(reader.image(index), scale), reader.native_mask(index))
+    )
     return ValidationImages(image, mask, reader.inventory.image_set.title)
 
 
-def _images_to_predict(images: list[tuple[Reader, int]], position: int) -> ImagesToPredict:
+def _images_to_predict(images: list[tuple[Reader, int]], scale: float, position: int) -> ImagesToPredict:
     reader, index = images[position]
     record, real = reader.inventory.records[index], reader.native_real(index)
     size = record.height, record.width
-    return ImagesToPredict(torch.tensor(reader.image(index)[None]), size, None if real is None else torch.tensor(real))
+    image = torch.tensor(rescale(reader.image(index), scale)[None])
+    return ImagesToPredict(image, size, None if real is None else torch.tensor(real))

@@ -47,6 +47,6 @@ def configure(choice: MethodChoice, loss: Mapping[str, object] | None = None) ->
     others = Method.parse({key: value for key, value in loss.items() if key not in known}, "loss")
     if kind is DAFormer and others.masked_consistency.weight:
         return configure(MIC, loss)
-    if others.masked_consistency.weight and kind is not Supervised:
+    if others.masked_consistency.weight and kind is not Supervised and not issubclass(kind, MIC):
         raise UserError(f"The method {kind.__name__} has no masked pass. Set loss.masked_consistency.weight=0.")
     return kind.configured(**own)

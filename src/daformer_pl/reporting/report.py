@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from daformer_pl.data.own_output import require_ours
+from daformer_pl.data.survey import HOLDOUT
 from daformer_pl.reporting import summaries
 from daformer_pl.reporting.charts import HEIGHT, WIDTH, Chart, Line, chart, series_colour
 from daformer_pl.reporting.pages import PAGE_SIGN, write_csv, write_page
 from daformer_pl.reporting.runs import Group, Run, group_runs
+from daformer_pl.reporting.summaries import holdout_note
 
 MOST_PICTURES = 12
 
@@ -21,7 +23,7 @@ def _charts(groups: Sequence[Group], classes: Sequence[str]) -> dict[str, list[C
         key for group in groups for row in group.runs[0].history for key in row if key.startswith("loss/")
     )
     sections = {
-        "IoU over time": [
+        f"IoU over time{holdout_note(groups)}": [
             chart("mIoU", lines("val/miou"), 100),
             *(chart(name, lines(f"val/iou/{name}"), 100) for name in classes),
         ],
@@ -48,6 +50,15 @@ def _warnings(runs: Sequence[Run]) -> list[str]:
             reached = run.history[-1]["step"] if run.history else 0
             state = "failed" if run.record["status"] == "failed" else "is unfinished"
             warnings.append(f"{run.folder.path.name} {state}; its log reaches step {reached}.")
+        if run.metrics and run.metrics["split"] == HOLDOUT:
+            warnings.append(
+                f"{run.folder.path.name} is scored on held-out source images, which says nothing of the target. Look "
+                "at its target predictions, use `compare`, or label a few target images for data.val."
+            )
+        if verdict := run.record.get("verdict"):
+            warnings.append(f"{run.folder.path.name}: {verdict}")
+        if run.curve("unconfident"):
+            warnings.append(f"{run.folder.path.name}: the teacher never became confident on the target.")
         for name in run.classes:
             if steps := run.curve(f"vanishing/{name}"):
                 warnings.append(
@@ -61,8 +72,13 @@ def _pictures(groups: Sequence[Group]) -> list[tuple[str, str]]:
     """The latest predictions of each group's first run, or its training batch if it scores nothing."""
     pictures = []
     for group in groups[:MOST_PICTURES]:
-        if latest := max(group.runs[0].folder.pictures.glob("*.jpg"), default=None):
+        folder = group.runs[0].folder.pictures
+        on_target = max(folder.glob("target_*.jpg"), default=None)
+        for latest in dict.fromkeys(filter(None, (on_target, max(folder.glob("*.jpg"), default=None)))):
             caption = f"{group.label}, seed {group.runs[0].config['seed']} ({latest.name})"
+            caption += (
+                ", on the target" if latest == on_target else holdout_note([group]) * latest.name.startswith("val")
+            )
             pictures.append((caption, base64.b64encode(latest.read_bytes()).decode()))
     return pictures
 

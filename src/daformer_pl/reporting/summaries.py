@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from daformer_pl.data.survey import HOLDOUT
 from daformer_pl.reporting.runs import REGIME, Group, Run, spread
 from daformer_pl.reporting.tables import Table, number
 
@@ -18,6 +19,14 @@ def all_classes(runs: Sequence[Run]) -> list[str]:
     return list(dict.fromkeys(name for run in runs for name in run.classes))
 
 
+def holdout_note(groups: Sequence[Group]) -> str:
+    """For the title of anything that shows their scores."""
+    held_out = {metrics["split"] == HOLDOUT for group in groups for metrics in group.scored}
+    if True not in held_out:
+        return ""
+    return f", {'partly ' * (False in held_out)}on held-out SOURCE images, not on the target"
+
+
 def results_table(groups: Sequence[Group]) -> Table:
     rows = []
     for group in groups:
@@ -25,7 +34,7 @@ def results_table(groups: Sequence[Group]) -> Table:
         scored_on = f"{first['set']} ({first['split']}), {first['classes_averaged']} classes" if first else "–"
         rows.append([group.label, f"{len(group.scored)} of {len(group.runs)}", spread(group.mious), scored_on])
     return Table(
-        "The student's mIoU, mean ± standard deviation over seeds",
+        f"The student's mIoU{holdout_note(groups)}: mean ± standard deviation over seeds",
         ["setting", "runs scored", "mIoU", "scored on"],
         rows,
     )
@@ -37,7 +46,7 @@ def class_table(groups: Sequence[Group]) -> Table:
         [group.label, *(spread(metrics["iou"].get(name) for metrics in group.scored) for name in classes)]
         for group in groups
     ]
-    return Table("IoU per class", ["setting", *classes], rows)
+    return Table(f"IoU per class{holdout_note(groups)}", ["setting", *classes], rows)
 
 
 def _partner(group: Group, regime: str, groups: Sequence[Group]) -> Group | None:
@@ -88,7 +97,9 @@ def regime_table(groups: Sequence[Group]) -> Table | None:
         each for each in leaders[0].runs[0].departures if all(each in other.runs[0].departures for other in groups)
     ]
     title += f", with {' '.join(everywhere)}" if layout and everywhere else ""
-    return Table(f"{title} (mIoU)", list(shown), [list(row) for row in zip(*shown.values(), strict=True)])
+    return Table(
+        f"{title} (mIoU{holdout_note(groups)})", list(shown), [list(row) for row in zip(*shown.values(), strict=True)]
+    )
 
 
 class HeatMap(NamedTuple):
@@ -116,7 +127,7 @@ def heat_maps(groups: Sequence[Group]) -> list[HeatMap]:
             weight: [(spread(cells.get((weight, each), [])), levels.get((weight, each))) for each in temperatures]
             for weight in weights
         }
-        maps.append(HeatMap(title, temperatures, rows))
+        maps.append(HeatMap(title + holdout_note(groups), temperatures, rows))
     return maps
 
 

@@ -1,15 +1,19 @@
 """The `check` command: all that can be known about the data without training."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from daformer_pl.core.batch import TRUSTED
+from daformer_pl.core.batch import TRUSTED, Needs
 from daformer_pl.core.drawing import colourise, displayable, overlay, save_picture, sheet
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.labels import LabelSet
 from daformer_pl.core.options import Config
+from daformer_pl.data.magnification import THICKEST, thicknesses
 from daformer_pl.data.own_output import CHECKED
 from daformer_pl.data.streams import SourceStream, TargetStream
 from daformer_pl.data.survey import Survey
+from daformer_pl.lightning.datamodule import DomainDataModule
 from daformer_pl.lightning.module import DAFormerModule
 from daformer_pl.models.segmentor import PRETRAINED
 from daformer_pl.reporting.tables import Table
@@ -40,11 +44,37 @@ def check(config: Config) -> None:
         _classes_table(survey, source, data.labels).print()
     images = data.preprocessing
     print(f"Crops: {data.crop}×{data.crop}, {images.bands} bands. Value range: {images.range_text}.")
+    for line in _rules(settings, data):
+        print(line)
     if settings.data.symmetries:
         print(f"The places of the source's classes allow: {', '.join(data.symmetries) or 'no flips or turns'}.")
     save_picture(path, _contact_sheet(source, target, data.labels))
     path.with_name(CHECKED).touch()
     print(f"No problems. The first training crops are in {path}.")
+
+
+def _rules(settings: Settings, data: DomainDataModule) -> Iterator[str]:
+    """What the recipe derives from the data, and from what."""
+    given, side = settings.data, data.survey.short_side(data.survey.source)
+    if given.crop_range and not given.crop:
+        low, high = given.crop_range
+        yield f"The crop is the source's typical short side ({side:.0f}), kept between {low} and {high}."
+    if given.magnify and not any(each.image_set.box for each in data.survey.source):
+        thickness = thicknesses(data.streams(Needs())[0].readers)
+        yield (
+            f"Images are scaled by {data.preprocessing.source_scale:g}. The thinnest class, "
+            f"{data.labels.names[thickness.argmin()]!r}, has {thickness.min():.1f} pixels of area for each of its "
+            f"outline. It should have at most about {THICKEST * data.crop:.0f}, and the short side ({side:.0f}) should "
+            "fill a crop."
+        )
+    if given.zoom:
+        yield f"Each crop is also scaled by {2**-given.zoom:.2f} to {2**given.zoom:.2f}."
+    yield "Steps: " + ", then ".join(f"{each.schedule.steps} of {each.name}" for each in settings.stages) + "."
+    if given.matches_scale and settings.first_adapting:
+        yield (
+            f"The target's typical short side is {data.survey.short_side(data.survey.target):.0f}. Its scale is chosen "
+            f"before the stage {settings.first_adapting}: the one at which the source-trained model is steadiest."
+        )
 
 
 def _sets_table(survey: Survey) -> Table:

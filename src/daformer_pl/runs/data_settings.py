@@ -42,6 +42,10 @@ class DataSettings(Options):
     resize: tuple[PositiveInt, PositiveInt] | None
     scale: PositiveFloat
     crop: Side | None
+    crop_range: tuple[Side, Side] | None = None
+    magnify: bool = False
+    match_scale: bool = False
+    holdout_megapixels: PositiveFloat | None = None
     tile: Side | None
     overlap: NonNegativeInt | None
     batch_size: PositiveInt
@@ -113,6 +117,11 @@ class DataSettings(Options):
             fields.setdefault("split", "val" if role == "val" else "train")
         return ImageSet.parse({**fields, "root": self.root, "scale": self.scale}, f"data.{role}")
 
+    @property
+    def matches_scale(self) -> bool:
+        """Not if the user has sized the target, nor if the network learns its scale from labelled images of it."""
+        return self.match_scale and not self.target.get("resize") and not self.sets("labelled_target")
+
     def preprocessing(self, fixed: Preprocessing | None = None) -> Preprocessing:
         """The keys that the user has set, on top of those of a checkpoint."""
         given = fixed or Preprocessing()
@@ -145,6 +154,9 @@ class DataSettings(Options):
             sets("target"),
             sets("val"),
             crop=self.crop,
+            crop_range=self.crop_range,
+            magnify=self.magnify,
+            holdout_megapixels=self.holdout_megapixels,
             batch_size=self.batch_size,
             rcs=sampling,
             max_class_share=self.max_class_share,

@@ -137,7 +137,14 @@ def _score(
         raise UserError("Name what to score: data.val.images=DIR data.val.masks=DIR, or data.val.dataset=NAME.")
     preprocessing = data.preprocessing(model.card.preprocessing)
     datamodule = DomainDataModule(
-        labels, source, (), validation, preprocessing=preprocessing, workers=data.workers, cache_gb=0
+        labels,
+        source,
+        (),
+        validation,
+        preprocessing=preprocessing,
+        workers=data.workers,
+        cache_gb=0,
+        holdout_megapixels=data.holdout_megapixels,
     )
     if not datamodule.validation_names:
         raise UserError("The source is too small to hold a part out. Pass data.val.images=DIR data.val.masks=DIR.")

@@ -13,6 +13,7 @@ from daformer_pl.core.labels import LabelSet
 from daformer_pl.core.optim import Schedule
 from daformer_pl.core.options import Config, Options, Share, UserPath
 from daformer_pl.core.preprocessing import Preprocessing
+from daformer_pl.core.run_folder import RunFolder
 from daformer_pl.inference.checkpoint import TrainedModel, load_model
 from daformer_pl.lightning.datamodule import DomainDataModule
 from daformer_pl.lightning.module import DAFormerModule
@@ -95,6 +96,7 @@ class Settings(Options):
     decoder: DecoderSettings
     hrda: HRDASettings
     method: str = "daformer"
+    safeguard: bool = False
     plugins: str | list[str] | None = None
     loss: Config
     schedule: Schedule
@@ -128,6 +130,25 @@ class Settings(Options):
                 "give the stage before it a length."
             )
         return stages
+
+    @property
+    def first_adapting(self) -> str | None:
+        """The first stage that uses the target, if others have trained on the source before it."""
+        adapting = [stage.name for stage in self.stages if stage.method.needs.target]
+        return adapting[0] if adapting and adapting[0] != self.stages[0].name else None
+
+    def safe_model(self, folder: RunFolder) -> Path | None:
+        """The last that was trained on the source alone, if the later stages keep its network."""
+        if not self.first_adapting or any(stage.student for stage in self.stages):
+            return None
+        names = [stage.name for stage in self.stages]
+        return folder.stage(names[names.index(self.first_adapting) - 1]) / folder.checkpoint.name
+
+    def validations(self, stage: Stage) -> int:
+        """A stage before the last is not scored if it is shorter than the interval that was asked for."""
+        if stage.name != self.stages[-1].name and (self.trainer.validate_every or 0) > stage.schedule.steps:
+            return 0
+        return -(-stage.schedule.steps // self.validate_every(stage.schedule))
 
     def validate_every(self, schedule: Schedule) -> int:
         return min(self.trainer.validate_every or max(schedule.steps // 10, 100), schedule.steps)

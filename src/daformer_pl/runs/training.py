@@ -15,29 +15,38 @@ from pytorch_lightning.loggers import WandbLogger
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from daformer_pl.core.collectives import gather
+from daformer_pl.core.drawing import save_picture
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.options import Config
 from daformer_pl.core.run_folder import RunFolder
 from daformer_pl.core.runtime import tune_allocator
 from daformer_pl.data.stored import require_room
-from daformer_pl.inference.checkpoint import TRAINING_KEY, read_card
+from daformer_pl.inference.checkpoint import TRAINING_KEY, load_model, read_card
+from daformer_pl.inference.predictor import Predictor
 from daformer_pl.lightning import weights_and_biases
 from daformer_pl.lightning.callbacks.checkpointing import AtomicCheckpointIO, Checkpointing, Interrupted
+from daformer_pl.lightning.callbacks.forecast import Forecast
 from daformer_pl.lightning.callbacks.pictures import Pictures
 from daformer_pl.lightning.callbacks.progress import StepProgress
+from daformer_pl.lightning.callbacks.scale_matching import ScaleMatching
 from daformer_pl.lightning.datamodule import DomainDataModule
 from daformer_pl.lightning.history import HistoryLogger
 from daformer_pl.lightning.module import DAFormerModule
 from daformer_pl.methods.choice import require_own_keys
+from daformer_pl.reporting.comparison_page import target_sheet
 from daformer_pl.runs.claim import Command, as_started, changes_to, claimed, record_start, require_same_run
 from daformer_pl.runs.launcher import is_first_process, require_processes
 from daformer_pl.runs.results import print_scores, save_scores
 from daformer_pl.runs.run_data import holdout_digest, record_data, require_same_data
+from daformer_pl.runs.safeguard import defend
 from daformer_pl.runs.settings import Settings
 from daformer_pl.runs.stages import PlacedStage, stages_left
 from daformer_pl.runs.trainer import accelerations, build_trainer, device_type, hardware
+from daformer_pl.runs.workload import work_left
 
 log = logging.getLogger(__name__)
+
+QUICK = "That is long for a CPU: for your own data, experiment=folders preset=quick takes a few minutes."
 
 
 def train(config: Config, command: Command) -> None:
@@ -58,6 +67,8 @@ def train(config: Config, command: Command) -> None:
             _Run(settings, config, command, folder, stack).fit()
     if is_first_process():
         print_scores(folder.metrics())
+        if verdict := folder.record().get("verdict"):
+            log.info("%s", verdict)
         log.info("The model is %s; pictures are in %s.", folder.checkpoint, folder.pictures)
 
 
@@ -101,7 +112,7 @@ class _Run:
             pictures = Pictures(
                 folder.pictures, settings.trainer.pictures_every or settings.validate_every(placed.stage.schedule)
             )
-            trainer, module = self._trainer(placed, pictures), self._module(data, placed)
+            trainer, module = self._trainer(placed, pictures, data, stages), self._module(data, placed)
             if is_first_process():
                 if placed is stages[0]:
                     self._begin(data, placed.steps_done, is_new_folder)
@@ -114,7 +125,7 @@ class _Run:
             with _endings(module, folder):
                 trainer.fit(module, data, ckpt_path=placed.checkpoint if placed.card else None, weights_only=True)
                 if placed is stages[-1]:
-                    self._finish(trainer, module, data)
+                    self._finish(trainer, module, data, placed)
             del trainer, module
             gc.collect()  # they refer to each other, and the next stage needs their memory
 
@@ -143,14 +154,15 @@ class _Run:
         module.data_config = self.config["data"] | {TRAINING_KEY: training}
         return module
 
-    def _trainer(self, placed: PlacedStage, pictures: Pictures) -> pl.Trainer:
+    def _trainer(
+        self, placed: PlacedStage, pictures: Pictures, data: DomainDataModule, stages: list[PlacedStage]
+    ) -> pl.Trainer:
         settings, io = self.settings, AtomicCheckpointIO()
-        # A stage before the last is not scored if it is shorter than the interval that was asked for.
-        is_scored = (
-            placed.checkpoint == self.folder.checkpoint
-            or (settings.trainer.validate_every or 0) <= placed.stage.schedule.steps
-        )
         callbacks = [StepProgress(), pictures, Checkpointing(placed.checkpoint, settings.checkpoint.every, io)]
+        if placed is stages[0]:
+            callbacks.append(Forecast(work_left(settings, stages, data), QUICK))
+        if settings.data.matches_scale and placed.stage.name == settings.first_adapting and not placed.card:
+            callbacks.append(ScaleMatching(data))
         return build_trainer(
             settings.trainer,
             plugins=(io,),
@@ -161,7 +173,7 @@ class _Run:
             val_check_interval=settings.validate_every(placed.stage.schedule),
             check_val_every_n_epoch=None,
             num_sanity_val_steps=1,
-            limit_val_batches=None if is_scored else 0,
+            limit_val_batches=None if settings.validations(placed.stage) else 0,
             benchmark=device_type(settings.trainer) == "cuda",
         )
 
@@ -179,10 +191,22 @@ class _Run:
         if self.settings.logger.name == "wandb":
             self.wandb = _start_wandb(self.settings, self.config, folder, self.stack)
 
-    def _finish(self, trainer: pl.Trainer, module: DAFormerModule, data: DomainDataModule) -> None:
-        if data.validation_names and not module.scores:  # stopped between the last step and its validation
+    def _finish(self, trainer: pl.Trainer, module: DAFormerModule, data: DomainDataModule, placed: PlacedStage) -> None:
+        folder, settings, device = self.folder, self.settings, str(trainer.strategy.root_device)
+        if start := settings.safeguard and settings.safe_model(folder):
+            fell_back = trainer.is_global_zero and defend(folder, start, placed.folder, module, data, device)
+            if gather(fell_back)[0]:
+                module.network.load_state_dict(load_model(start).network.state_dict())
+                module.scores = {}
+        if data.validation_names and not module.scores:  # also if stopped between the last step and its validation
             trainer.validate(module, data, verbose=False)
         if trainer.is_global_zero:
+            if data.survey.target and not data.sets[2]:
+                predictor = Predictor(
+                    module.network.to(device).eval(), data.labels, data.preprocessing, trainer.precision
+                )
+                picture = target_sheet(predictor, data.target_readers())
+                save_picture(folder.pictures / f"target_{module.run_step:06}.jpg", picture)
             if module.scores:
                 save_scores(self.folder.metrics_file, module, data, module.run_step)
             self.folder.update_record(status="finished")

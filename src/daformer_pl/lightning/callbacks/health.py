@@ -20,6 +20,7 @@ FEWEST_WINDOWS = 5
 LARGE, NEGLIGIBLE = 0.05, 1e-4  # shares of the pixels
 FALL, LARGE_FALL = 0.25, 0.4  # of a class's earlier share; a large class's varies less by chance
 MISSING = 0.1  # of a class's share of the source
+CONFIDENT = 0.1  # a q that a teacher which has learnt anything exceeds
 STATE_KEY = "pseudo_label_health"
 
 
@@ -53,7 +54,7 @@ class PseudoLabelHealth(pl.Callback):
     def __init__(self) -> None:
         self.shares: list[list[float]] = []
         self.warned: list[str] = []
-        self.began_trained = False
+        self.began_trained = self.was_confident = False
         self.totals: torch.Tensor | None = None  # pixels and summed confidence, per class
 
     def on_save_checkpoint(
@@ -65,6 +66,7 @@ class PseudoLabelHealth(pl.Callback):
             "warned": self.warned,
             "totals": totals,
             "began_trained": self.began_trained,
+            "was_confident": self.was_confident,
         }
 
     def on_load_checkpoint(
@@ -74,6 +76,7 @@ class PseudoLabelHealth(pl.Callback):
             return
         self.shares, self.warned = state["shares"], state["warned"]
         self.began_trained = state.get("began_trained", False)  # not in checkpoints before release 0.3.0
+        self.was_confident = state.get("was_confident", False)  # nor this before 0.5.0
         self.totals = dict(enumerate(state["totals"])).get(trainer.global_rank)
 
     def on_train_batch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: object) -> None:
@@ -99,6 +102,13 @@ class PseudoLabelHealth(pl.Callback):
         if source is not None and trainer.global_step >= module.schedule.steps:
             lost = missing(np.array(self.shares), np.array(source)) | lost
         values: dict[str, float | None] = {}
+        self.was_confident |= fmean(gather(float(inputs.pseudo.confident_share))) > CONFIDENT
+        if trainer.global_step >= module.schedule.steps and not self.was_confident:
+            values["unconfident"] = 1.0
+            log.warning(
+                "The teacher never became confident on the target, so self-training had little or nothing sound to "
+                "teach. Train for longer, or label a few target images (data.labelled_target)."
+            )
         for index, name in enumerate(names):
             values[f"pseudo_share/{name}"] = self.shares[-1][index]
             values[f"source_share/{name}"] = None if source is None else source[index]

@@ -49,13 +49,13 @@ class Pictures(pl.Callback):
             return colourise(mask.cpu().numpy(), module.labels)
 
         rows = []
-        for index in range(min(4, *(len(view.images) for view in views.values()))):
+        for index in range(min(4, max(len(view.images) for view in views.values()))):
             row = []
-            for name, view in views.items():
+            for name, view in ((name, view) for name, view in views.items() if index < len(view.images)):
                 row += [(name, _picture(view.images[index])), (f"{name} label", coloured(view.labels[index]))]
                 if view.weights is not None:
                     row.append((f"{name} weight", _picture(view.weights[index, None])))
-            if inputs.target is not None and inputs.pseudo is not None:
+            if inputs.target is not None and inputs.pseudo is not None and index < len(inputs.target.images):
                 row.append(("target", _picture(inputs.target.images[index])))
                 row.append(("pseudo-label", coloured(inputs.pseudo.labels[index])))
             for name, maps in module.method.shown().items():

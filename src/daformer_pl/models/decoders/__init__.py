@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from timm.layers import LayerNorm2d
 from torch import Tensor, nn
 
 from daformer_pl.core.errors import UserError
@@ -43,6 +44,7 @@ DECODERS = Registry[Callable[[Layout], Decoder]](
         "vfm": VFMDecoder,
         "fine": FineDecoder,
         "light": LightDecoder,
+        "fine_ln": partial(FineDecoder, norm=LayerNorm2d),  # keeps no statistics, which would be one domain's
     },
 )
 register_decoder = DECODERS.register
@@ -56,10 +58,11 @@ _WIDTHS = {
     "isanet": 512,
     "vfm": 0,
     "fine": 96,
+    "fine_ln": 96,
     "light": 32,
 }
 _ON_THE_LAST_LEVEL = {"deeplabv2", "deeplabv2_four", "proda", "proda_normed", "danet", "isanet", "vfm"}
-_NEED_A_PYRAMID = set(DECODERS) - _ON_THE_LAST_LEVEL - {"fine"}
+_NEED_A_PYRAMID = set(DECODERS) - _ON_THE_LAST_LEVEL - {"fine", "fine_ln"}
 
 
 def create_decoder(

@@ -30,24 +30,23 @@ class VFMDecoder(Embedding):
         return self.refine(self.enlarge(features[-1]))
 
 
-def _normalised(conv: nn.Conv2d | nn.ConvTranspose2d) -> nn.Sequential:
-    return nn.Sequential(conv, nn.BatchNorm2d(conv.out_channels), nn.GELU())
-
-
 class FineDecoder(Embedding):
     """All levels, enlarged four times, beside a shallow look at the image itself, which it takes before the levels."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, norm: Callable[[int], nn.Module] = nn.BatchNorm2d) -> None:
+        def normalised(conv: nn.Conv2d | nn.ConvTranspose2d) -> nn.Sequential:
+            return nn.Sequential(conv, norm(conv.out_channels), nn.GELU())
+
         super().__init__()
         width = layout.width
         self.enlarge = nn.Sequential(
-            _normalised(Doubling(sum(layout.channels), 2 * width)),
-            _normalised(Doubling(2 * width, width)),
+            normalised(Doubling(sum(layout.channels), 2 * width)),
+            normalised(Doubling(2 * width, width)),
         )
         self.stem = nn.Sequential(
-            _normalised(nn.Conv2d(layout.bands, 16, 3, 2, 1)), _normalised(nn.Conv2d(16, 32, 3, 2, 1))
+            normalised(nn.Conv2d(layout.bands, 16, 3, 2, 1)), normalised(nn.Conv2d(16, 32, 3, 2, 1))
         )
-        self.refine = _normalised(nn.Conv2d(width + 32, width, 3, padding=1))
+        self.refine = normalised(nn.Conv2d(width + 32, width, 3, padding=1))
         self.classifier = Classifier(width, layout.classes, layout.dropout)
         nn.init.normal_(self.classifier.weight, std=0.1)  # confident sooner, which short runs need
 

@@ -1,0 +1,3 @@
+name: fine_ln
+width: null
+dropout: 0.0
