@@ -77,10 +77,10 @@ def make_folders(root, change_image=None, change_mask=None, suffix=".png", count
     return root
 
 
-def tiny_overrides(root, val=False):
+def tiny_overrides(root, val=False, experiment="folders_daformer"):
     parts = ["source.images", "source.masks", "target.images", *(["val.images", "val.masks"] if val else [])]
     return [
-        "experiment=folders",
+        f"experiment={experiment}",
         *(f"data.{part}={root / part.replace('.', '/')}" for part in parts),
         "data.classes=[ground,box,bar]",
         *TINY_NETWORK,

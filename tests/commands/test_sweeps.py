@@ -72,7 +72,7 @@ def test_a_paper_table_has_the_papers_figures_only_on_its_data(trained, experime
             settings = {"regime": {"name": regime, "adapt": regime == "uda"}, "sweep": layout, "row": "r"}
             copy_run(trained, f"{regime}{seed}", miou, seed=seed, **settings)
     for config in Path("all").glob("*/config.yaml"):
-        config.write_text(config.read_text().replace("name: folders", f"name: {experiment}"))
+        config.write_text(config.read_text().replace("name: folders_daformer", f"name: {experiment}"))
         RunFolder(config.parent).update_record(starts=[{"overrides": overrides}])
     table = regime_table(group_runs(find_runs([Path("all")])))
     ours = {"setting": "Net", "source only": "31.0 ± 1.4", "UDA": "52.0 ± 2.8", "oracle": "80.0 ± 0.0", "Rel.": "65.0%"}

@@ -26,9 +26,9 @@ def overrides(name, folders):
         COMMON
         + {
             "demo": ["experiment=demo", "schedule.warmup=2", "data.val.dataset=null"],
-            "folders": ["experiment=folders", *data, *FROM_SCRATCH],
-            "source_only": ["experiment=folders", *data, *FROM_SCRATCH, "regime=source_only", "encoder.name=test_vit"],
-            "mic_hrda": ["experiment=folders", *data, *FROM_SCRATCH, *mic_hrda],
+            "folders": ["experiment=folders_daformer", *data, *FROM_SCRATCH],
+            "source_only": ["experiment=folders_daformer", *data, *FROM_SCRATCH, "regime=source_only", "encoder.name=test_vit"],
+            "mic_hrda": ["experiment=folders_daformer", *data, *FROM_SCRATCH, *mic_hrda],
         }[name]
     )
 

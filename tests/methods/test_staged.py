@@ -11,18 +11,26 @@ from daformer_pl.uda.teacher import Teacher
 
 
 def test_quick_trains_on_the_source_first_and_its_baseline_gets_the_same(run, folders):
-    command = "train", *tiny_overrides(folders, val=True), "preset=quick", "data.crop=48", "trainer.log_every=1"
-    run(*command, "schedule.steps=10")
+    command = "train", *tiny_overrides(folders, True, "folders"), "preset=quick", "data.crop=48", "trainer.log_every=1"
+    assert "Expected time: about" in run(*command, "schedule.steps=10", "safeguard=false")
     rows = RunFolder(Path("run")).history()
-    assert ["loss/mixed" in row for row in rows] == [False] * 7 + [True] * 3
+    assert ["loss/mixed" in row for row in rows] == [False] * 5 + [True] * 5
     assert [row["step"] for row in rows if "val/miou" in row] == [load_json("run/metrics.json")["step"]] == [10]
-    assert rows[7]["train/rate"] == rows[0]["train/rate"] / 2
+    assert rows[5]["train/rate"] == pytest.approx(0.6 * rows[0]["train/rate"])
     assert DAFormerModule.load_from_checkpoint("run").method.labeller.teacher.trained
 
-    run(*command, "schedule.steps=7", "regime=source_only", "run_dir=baseline")
+    run(*command, "schedule.steps=5", "regime=source_only", "run_dir=baseline")
     assert [row["loss/source"] for row in RunFolder(Path("baseline")).history()] == [
-        row["loss/source"] for row in rows[:7]
+        row["loss/source"] for row in rows[:5]
     ]
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_the_joined_pass_takes_any_batch_and_the_other_losses(run, folders, batch):
+    losses = "loss.masked_consistency.weight=1", "data.things=[box]", "loss.distillation.weight=1"
+    run("train", *tiny_overrides(folders, True, "folders"), "data.crop=48", f"data.batch_size={batch}", *losses)
+    logged = {key.removeprefix("loss/") for key in RunFolder(Path("run")).history()[-1] if key.startswith("loss/")}
+    assert logged == {"mixed", "mixed_dice", "masked", "feature_distance", "mixed_distillation"}
 
 
 def test_a_trained_teacher_moves_slowly_from_the_start_and_uses_running_statistics():
@@ -53,4 +61,4 @@ def test_each_further_colour_change_acts_on_half_of_the_images_in_any_bands(chan
 
 
 def test_a_method_without_a_masked_pass_refuses_mics_weight(run, folders):
-    assert "no masked pass" in run("train", *tiny_overrides(folders), "preset=quick", "loss=mic", fails=True)
+    assert "no masked pass" in run("train", *tiny_overrides(folders), "method=cbst", "loss=mic", fails=True)

@@ -13,7 +13,7 @@ from daformer_pl.methods.base import ConfiguredMethod
 from daformer_pl.methods.distillation import Distillation, Lesson, Teaching
 
 # The teacher must see the values that it knows. Its tile and its box need not be the student's.
-_INHERITED = {"bands", "select", "value_range", "domains", "pages", "scale"}
+_INHERITED = {"bands", "select", "value_range", "domains", "pages", "scale", "source_scale"}
 
 
 def taught(method: ConfiguredMethod, teaching: Teaching) -> ConfiguredMethod:

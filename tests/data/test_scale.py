@@ -1,0 +1,59 @@
+"""How large the network sees each domain."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import load, load_json, make_folders, tiny_data, tiny_overrides
+
+from daformer_pl import Predictor
+from daformer_pl.core.preprocessing import Preprocessing, rescale
+from daformer_pl.inference.checkpoint import load_model
+from daformer_pl.inference.scale_search import best_scale
+from daformer_pl.lightning.callbacks import scale_matching
+
+
+@pytest.mark.parametrize(("size", "crop", "scale"), [((64, 80), 66, 0.707), ((640, 800), 132, 0.206), ((32, 40), 96, 3)])
+def test_objects_come_to_fit_a_crop_and_images_to_fill_one(size, crop, scale):
+    data = tiny_data(make_folders(Path("data"), size=size), crop=crop, magnify=True)
+    found = data.preprocessing.scale
+    assert found == data.preprocessing.source_scale and found * size[0] >= 0.85 * crop
+    assert found == pytest.approx(max(scale, crop / size[0]), abs=0.01) and data.streams()[0].scale == found
+
+
+def test_shrinking_skips_no_pixel():
+    stripes = np.zeros((64, 64, 1), np.uint8)
+    stripes[::8] = 200
+    assert Preprocessing(scale=0.125).input_size((64, 64)) == (8, 8)
+    assert rescale(stripes, 0.125).tolist() == np.full((8, 8, 1), 25).tolist()
+
+
+@pytest.mark.parametrize(
+    ("peak", "equal_images", "least", "expected"),
+    [(1, 1, 0.1, 1), (0.35, 1, 0.1, 0.354), (0.25, 1, 0.45, 0.5), (2, 1, 0.1, 2), (0.06, 0.06, 0.01, 0.062)],
+)
+def test_the_search_finds_the_peak(peak, equal_images, least, expected):
+    def score(scale):
+        return 0.9 - min(0.05 * abs(math.log2(scale / peak)), 0.1)
+
+    assert best_scale(score, 1, equal_images, least) == expected
+
+
+def test_a_flat_score_keeps_the_sources_scale():
+    assert best_scale(lambda scale: 0.8 + 0.001 * math.log2(scale), 0.5, 2, 0.01) == 0.5
+
+
+def test_the_matched_scale_holds_in_scoring_and_prediction(run, folders, trained, monkeypatch):
+    monkeypatch.setattr(scale_matching, "best_scale", lambda *_, **__: 0.75)
+    command = *tiny_overrides(folders, True, "folders"), "data.crop=48", f"init={trained}"
+    assert "Its scale is chosen before the stage adapt" in run("check", *command)
+    assert "scaled by 0.75" in run("train", *command)
+    how = load_model("run").card.preprocessing
+    assert how.scale == 0.75 != how.source_scale == load_model("run/stages/source/last.ckpt").card.preprocessing.scale
+    predictor, counts = Predictor.load("run"), np.zeros((3, 3))
+    for image in (folders / "val/images").iterdir():
+        np.add.at(counts, (load(folders / "val/masks" / image.name), predictor(image)), 1)
+    ious = counts.diagonal() / (counts.sum(0) + counts.sum(1) - counts.diagonal())
+    assert 100 * ious.mean() == pytest.approx(load_json("run/metrics.json")["miou"], abs=0.01)
+    assert "scaled by" not in run("train", *command, "data.target.resize=[80,64]", "run_dir=sized")
