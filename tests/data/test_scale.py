@@ -14,7 +14,9 @@ from daformer_pl.inference.scale_search import best_scale
 from daformer_pl.lightning.callbacks import scale_matching
 
 
-@pytest.mark.parametrize(("size", "crop", "scale"), [((64, 80), 66, 0.707), ((640, 800), 132, 0.206), ((32, 40), 96, 3)])
+@pytest.mark.parametrize(
+    ("size", "crop", "scale"), [((64, 80), 66, 0.707), ((640, 800), 132, 0.206), ((32, 40), 96, 3)]
+)
 def test_objects_come_to_fit_a_crop_and_images_to_fill_one(size, crop, scale):
     data = tiny_data(make_folders(Path("data"), size=size), crop=crop, magnify=True)
     found = data.preprocessing.scale

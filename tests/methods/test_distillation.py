@@ -72,7 +72,7 @@ def test_it_resumes_exactly_and_only_with_its_teacher(run, trained, folders, mon
 def test_mistakes_are_named(run, trained, folders):
     overrides = tiny_overrides(folders)
     assert "Pass teacher=MODEL" in run("train", *overrides, "method=distillation", fails=True)
-    assert "teacher's: ground" in run("train", *overrides, f"teacher={trained}", "data.classes=[a,b,c]", fails=True)
+    assert "run: ground" in run("train", *overrides, f"teacher={trained}", "data.classes=[a,b,c]", fails=True)
     assert "data.target" in run("train", *without(overrides, "data.target"), f"teacher={trained}", fails=True)
     assert "no file" in run("train", *overrides, "teacher=nowhere.ckpt", fails=True) and not Path("run").exists()
 

@@ -27,7 +27,13 @@ def overrides(name, folders):
         + {
             "demo": ["experiment=demo", "schedule.warmup=2", "data.val.dataset=null"],
             "folders": ["experiment=folders_daformer", *data, *FROM_SCRATCH],
-            "source_only": ["experiment=folders_daformer", *data, *FROM_SCRATCH, "regime=source_only", "encoder.name=test_vit"],
+            "source_only": [
+                "experiment=folders_daformer",
+                *data,
+                *FROM_SCRATCH,
+                "regime=source_only",
+                "encoder.name=test_vit",
+            ],
             "mic_hrda": ["experiment=folders_daformer", *data, *FROM_SCRATCH, *mic_hrda],
         }[name]
     )

@@ -1,5 +1,6 @@
 """A run delivers the safer of its two models, and shows the target when it can only score the source."""
 
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -21,9 +22,9 @@ def command(folders, trained, val=True):
 
 def test_a_harmed_model_is_set_aside_even_if_the_run_is_killed_meanwhile(run, folders, trained, monkeypatch):
     ruinous = *command(folders, trained), "loss.adapting_rate=5000", "data.match_scale=false"
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(training, "save_scores", lambda *_: 1 / 0)
-        run(*ruinous)
+    with monkeypatch.context() as patch:
+        patch.setattr(training, "save_scores", lambda *_: sys.exit("Killed."))
+        run(*ruinous, fails=True)
     harmed = weights("run/stages/adapt/last.ckpt")
     assert "delivers its source-trained model" in run(*ruinous)
     assert_same_bits(weights("run"), weights("run/stages/source/last.ckpt"))
@@ -52,5 +53,7 @@ def test_a_holdout_score_does_not_pass_for_the_targets(run, folders, trained):
 )
 def test_a_large_change_of_shares_needs_evidence(lead, share, delivered):
     shares = np.array([[0.9, 0.1, 0], [1 - share, share, 0]])
-    comparison = SimpleNamespace(lead=lambda *_: lead, shares=shares, doubt=lambda *_: None)
+    comparison = SimpleNamespace(
+        names=["source-trained", "adapted"], lead=lambda *_: lead, shares=shares, doubt=lambda *_: None
+    )
     assert safeguard.decide(comparison)[0] == delivered

@@ -4,7 +4,7 @@ import copy
 import json
 import zlib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import safetensors
 import safetensors.torch
@@ -60,6 +60,7 @@ class Card(Options):
     step: int | None = None
     data: Config | None = None
     recipe: Recipe | None = None
+    symmetries: tuple[Literal["HorizontalFlip", "VerticalFlip", "RandomRotate90"], ...] = ()  # that its source allows
 
     def reading_settings(self) -> Config:
         """Those of `data` that say how to read and scale further labelled images."""

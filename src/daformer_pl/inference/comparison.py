@@ -158,7 +158,7 @@ def compare_models(entrants: Sequence[Entrant], count: int) -> Comparison:
     """On at most `count` windows, so its cost does not grow with the images."""
     readers, names, pictures, windows = entrants[0].readers, [], [], []
     answers: list[list[Answer]] = [[] for _ in entrants]
-    for place in tqdm(places(entrants, count), "Comparing", unit="window", leave=False, delay=2):
+    for place in tqdm(places(entrants, count), "Comparing", unit="window", leave=False, delay=2, disable=None):
         window, picture = _window(readers[place.which], place)
         if not window.real.any():
             continue

@@ -39,12 +39,12 @@ def steadiness(network: Segmentor, crops: Crops, has_sides: bool) -> float:
     return float((both / either.clamp(min=1)).mean())
 
 
-def best_scale(score: Callable[[float], float], own: float, equal_images: float, least: float) -> float:
-    """Climbs from the source's `own` scale, and from that which makes the images of both equally large.
+def best_scale(score: Callable[[float], float], own: float, likely: float, least: float) -> float:
+    """Climbs from the source's `own` scale, and from a `likely` one, such as makes both's images equally large.
 
     Below `least`, the target's images would not fill a crop.
     """
-    equal = round(math.log(equal_images / own, STEP))
+    equal = round(math.log(likely / own, STEP))
     lowest = max(min(0, equal) + REACH[0], min(0, math.ceil(math.log(least / own, STEP))))
     highest = max(REACH[1], min(equal + 1, 4 * REACH[1]))
 

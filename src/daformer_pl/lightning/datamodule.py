@@ -42,7 +42,7 @@ class DomainDataModule(FeedingDataModule):
     max_class_share: a source crop is redrawn while one class covers this much of it.
     augment: albumentations transforms for the crops of both domains.
     zoom: crops are enlarged or shrunk by up to this many octaves.
-    symmetries: crops are also flipped and turned, as far as the places of the source's classes allow.
+    symmetries: crops are also flipped and turned, as far as the places of the source's classes allow, or as named.
     preprocessing: whatever it leaves unset is derived from the images.
     workers: loader processes; None is up to 8 beside a GPU, and none on a CPU.
     cache_gb: the limit of the disk cache of decoded images; 0 turns it off.
@@ -64,7 +64,7 @@ class DomainDataModule(FeedingDataModule):
         max_class_share: float | None = None,
         augment: Sequence[TransformSpec] = (),
         zoom: float = 0,
-        symmetries: bool = False,
+        symmetries: bool | Sequence[str] = False,
         preprocessing: Preprocessing | None = None,
         workers: int | None = None,
         cache_gb: float = 100,
@@ -96,7 +96,7 @@ class DomainDataModule(FeedingDataModule):
     @cached_property
     def crop(self) -> int:
         if self._crop_range and not self._crop:
-            return int(np.clip(self.survey.short_side(self.survey.source), *self._crop_range))
+            return int(np.clip(self.survey.short_side(self.survey.source or self.survey.target), *self._crop_range))
         return self._crop or self.survey.crop()
 
     @cached_property
@@ -130,7 +130,9 @@ class DomainDataModule(FeedingDataModule):
 
     @cached_property
     def symmetries(self) -> list[str]:
-        return find_symmetries(self._readers(self.survey.source)) if self._symmetries else []
+        if self._symmetries is True:
+            return find_symmetries(self._readers(self.survey.source))
+        return list(self._symmetries or ())
 
     @property
     def source_shares(self) -> list[float] | None:

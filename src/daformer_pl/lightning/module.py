@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -91,6 +91,7 @@ class DAFormerModule(TrainingModule):
         )
         self.guard, self._backward = FiniteGuard(), Backward()
         self.data_config: Config | None = None  # kept in checkpoints, for `evaluate`
+        self.symmetries: Sequence[str] = ()  # likewise, for a run that has no source to find them in
         self.confusions, self.image_counts, self.scores = {}, {}, {}
 
     def forward(self, images: Tensor) -> Tensor:
@@ -247,6 +248,7 @@ class DAFormerModule(TrainingModule):
             preprocessing=self.preprocessing,
             step=self.run_step,
             data=self.data_config,
+            symmetries=tuple(self.symmetries),  # type: ignore[arg-type]
             recipe=Recipe(method=self.chosen.name, loss=settings, schedule=self.schedule, seed=self.seed),
         ).model_dump()
 
@@ -272,5 +274,5 @@ class DAFormerModule(TrainingModule):
         module = cls(model.network, **arguments | changes)
         if saved:
             load_strictly(module.method, model.method_state, Path(checkpoint_path))
-        module.data_config = card.data
+        module.data_config, module.symmetries = card.data, card.symmetries
         return module.to(map_location or "cpu")

@@ -21,7 +21,9 @@ class SourceStage(Supervised):
     @classmethod
     def needs(cls, settings: MethodModule.Settings) -> Needs:
         assert isinstance(settings, SourceStage.Settings)
-        return Needs(cls.uses_target, cls.maps, cropping=settings.cropping, rare_class_sampling=settings.rare_class_sampling)
+        return Needs(
+            cls.uses_target, cls.maps, cropping=settings.cropping, rare_class_sampling=settings.rare_class_sampling
+        )
 
     @classmethod
     def baseline(cls, settings: MethodModule.Settings) -> ConfiguredMethod:

@@ -1,7 +1,7 @@
 """The `data` part of the config, and the data module that it describes."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
@@ -13,10 +13,10 @@ from daformer_pl.data.classes import named_classes
 from daformer_pl.data.description import ImageSet
 from daformer_pl.data.public import PUBLIC_SETS
 from daformer_pl.data.sampling import RareClassSampling
-from daformer_pl.inference.checkpoint import Card
+from daformer_pl.data.survey import LARGEST_CROP
 from daformer_pl.lightning.datamodule import DomainDataModule
 from daformer_pl.models.segmentor import MIN_SIDE
-from daformer_pl.runs.teaching import inherited_preprocessing, taught_labels
+from daformer_pl.runs.inheriting import Inheritance
 
 ROLES = ("source", "target", "labelled_target", "val")
 SET_KEYS = [key for key in ImageSet.model_fields if key not in ("root", "scale", "settled")]
@@ -122,6 +122,11 @@ class DataSettings(Options):
         """Not if the user has sized the target, nor if the network learns its scale from labelled images of it."""
         return self.match_scale and not self.target.get("resize") and not self.sets("labelled_target")
 
+    def like(self, model: Preprocessing) -> Self:
+        """Where the user leaves them open, images and crops are as large as a trained model knows them."""
+        crop = self.crop or (model.tile and min(max(model.tile // 2, MIN_SIDE), LARGEST_CROP))
+        return self.model_copy(update={"resize": self.resize or model.resize, "crop": crop, "crop_range": None})
+
     def preprocessing(self, fixed: Preprocessing | None = None) -> Preprocessing:
         """The keys that the user has set, on top of those of a checkpoint."""
         given = fixed or Preprocessing()
@@ -133,9 +138,9 @@ class DataSettings(Options):
         adapt: bool,
         train_on: str,
         preprocessing: Preprocessing | None = None,
-        teacher: Card | None = None,
+        inherited: Inheritance | None = None,
     ) -> DomainDataModule:
-        """`preprocessing` is that of the run which is resumed. A `teacher` gives the classes, and needs no labels."""
+        """`preprocessing` is that of the run which is resumed. With what is `inherited`, it needs no labels."""
 
         def sets(role: str) -> list[ImageSet]:
             return [each.model_copy(update={"settled": preprocessing is not None}) for each in self.sets(role)]
@@ -143,14 +148,16 @@ class DataSettings(Options):
         rcs = dict(self.rcs)
         applies = rcs.pop("in_baselines", False) or adapt
         sampling = RareClassSampling.parse(rcs, "data.rcs") if rcs.pop("enabled") and applies else None
-        if not (labelled := sets(train_on)) and not teacher:
+        labelled = [each for role in dict.fromkeys([train_on, "labelled_target"]) for each in sets(role)]
+        if not self.sets(train_on) and not inherited:
             raise UserError(f"Pass data.{train_on}.images=DIR and data.{train_on}.masks=DIR.")
-        if teacher and not self.sets("target"):
-            raise UserError("The teacher needs images to teach on. Pass data.target.images=DIR.")
-        labels = taught_labels(teacher, self.classes and self.labels()) if teacher else self.labels(train_on)
+        if inherited and not self.sets("target"):
+            raise UserError(f"Pass data.target.images=DIR: the images on which to learn from {inherited.path}.")
+        labels = inherited.agreed(self.classes and self.labels()) if inherited else self.labels(train_on)
+        has_source = train_on != "labelled_target" and bool(self.sets(train_on))
         return DomainDataModule(
             labels,
-            labelled + sets("labelled_target"),
+            labelled,
             sets("target"),
             sets("val"),
             crop=self.crop,
@@ -162,8 +169,8 @@ class DataSettings(Options):
             max_class_share=self.max_class_share,
             augment=self.augment,
             zoom=self.zoom,
-            symmetries=self.symmetries,
-            preprocessing=preprocessing or self.preprocessing(inherited_preprocessing(teacher) if teacher else None),
+            symmetries=self.symmetries and (inherited.symmetries if inherited and not has_source else True),
+            preprocessing=preprocessing or self.preprocessing(inherited.preprocessing if inherited else None),
             workers=self.workers,
             cache_gb=self.cache_gb,
             seed=seed,

@@ -1,12 +1,14 @@
-"""A run compares its adapted model with its source-trained one, and delivers the safer."""
+"""A run compares its adapted model with the one that it adapted, and delivers the safer."""
 
 import json
 import logging
 import shutil
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import nn
 
 from daformer_pl.core.files import atomic_write
 from daformer_pl.core.run_folder import RunFolder
@@ -15,40 +17,54 @@ from daformer_pl.inference.comparison import MARGIN, Comparison, Entrant, compar
 from daformer_pl.inference.predictor import Predictor
 from daformer_pl.lightning.datamodule import DomainDataModule
 from daformer_pl.lightning.module import DAFormerModule
+from daformer_pl.methods.source_free import SourceFree
 from daformer_pl.reporting.comparison_page import PAGE, RESULT, write_comparison
 
 log = logging.getLogger(__name__)
 
-SOURCE, ADAPTED = "source-trained", "adapted"
+SOURCE, STARTING, ADAPTED = "source-trained", "starting", "adapted"
 WINDOWS = 32
 HARM = 2.0  # points by which the source-trained model leads; self-training flatters the other
 DRIFT = 0.18  # the mean log ratio of the classes' shares: a lone foreground that grows by over a third
 SMALL_SHARE = 0.005
 
 
+class SafeModel(NamedTuple):
+    name: str
+    path: Path
+    network: nn.Module
+
+
+def safe_model(path: Path, module: DAFormerModule) -> SafeModel:
+    """A source-free run has its own copy, since the file is not the run's and may have changed."""
+    if isinstance(module.method, SourceFree):
+        return SafeModel(STARTING, path, module.method.start.network)
+    return SafeModel(SOURCE, path, load_model(path).network)
+
+
 def decide(comparison: Comparison) -> tuple[str, str]:
-    """Which of [source-trained, adapted] to deliver, and why."""
-    lead, shares = comparison.lead(1, 0), comparison.shares
+    """Which of [safe, adapted] to deliver, and why."""
+    (safe, _), lead, shares = comparison.names, comparison.lead(1, 0), comparison.shares
     if lead <= -HARM:
-        return SOURCE, "adaptation seems to have harmed it: the evidence without labels is worse for the adapted one"
+        return safe, "adaptation seems to have harmed it: the evidence without labels is worse for the adapted one"
     drift = np.abs(np.diff(np.log(shares[:, shares.max(0) > SMALL_SHARE] + SMALL_SHARE / 10), axis=0)).mean()
     if lead < MARGIN and drift > DRIFT:
-        return SOURCE, "adaptation changed the classes' shares a great deal, with little evidence that this is right"
+        return safe, "adaptation changed the classes' shares a great deal, with little evidence that this is right"
     if doubt := comparison.doubt(1, 0):
         return ADAPTED, f"nothing shows that adaptation harmed. It is not sure to have helped either: {doubt}"
     return ADAPTED, "all the evidence without labels says that adaptation helped"
 
 
 def defend(
-    folder: RunFolder, start: Path, stage: Path, module: DAFormerModule, data: DomainDataModule, device: str
+    folder: RunFolder, safe: SafeModel, stage: Path, module: DAFormerModule, data: DomainDataModule, device: str
 ) -> bool:
-    """Whether the run's checkpoint now holds the weights of `start`. The adapted ones are then kept in `stage`.
+    """Whether the run's checkpoint now holds the `safe` weights. The adapted ones are then kept in `stage`.
 
     The verdict is written first and is final, so a start that follows a kill completes the same exchange.
     """
     if not (result := folder.path / RESULT).exists():
         readers, precision = data.target_readers(), module.trainer.precision
-        networks = {SOURCE: load_model(start).network, ADAPTED: module.network}
+        networks = {safe.name: safe.network, ADAPTED: module.network}
         entrants = [
             Entrant(name, Predictor(network.to(device).eval(), module.labels, module.preprocessing, precision), readers)
             for name, network in networks.items()
@@ -60,15 +76,16 @@ def defend(
     with folder.reading(result):
         facts = json.loads(result.read_bytes())
         delivered, verdict = facts["delivered"], facts["verdict"]
-    other = start if delivered == ADAPTED else stage / folder.checkpoint.name
-    if delivered == SOURCE:
+    other = safe.path if delivered == ADAPTED else stage / folder.checkpoint.name
+    if delivered != ADAPTED:
         if not other.exists():
             with atomic_write(other) as copy, folder.checkpoint.open("rb") as original:
                 shutil.copyfileobj(original, copy)
         content = torch.load(other, "cpu", weights_only=True)
-        content["state_dict"] |= load_model(start).network.state_dict(prefix="network.")
+        content["state_dict"] |= safe.network.cpu().state_dict(prefix="network.")
         with atomic_write(folder.checkpoint) as file:
             torch.save(content, file)
-    kept = f"The other is {other.relative_to(folder.path)}, and {PAGE} shows both."
+    named = other.relative_to(folder.path) if other.is_relative_to(folder.path) else other
+    kept = f"The other is {named}, and {PAGE} shows both."
     folder.update_record(delivered=delivered, verdict=f"{verdict} {kept}")
-    return delivered == SOURCE
+    return delivered != ADAPTED

@@ -14,15 +14,17 @@ from daformer_pl.core.optim import Schedule
 from daformer_pl.core.options import Config, Options, Share, UserPath
 from daformer_pl.core.preprocessing import Preprocessing
 from daformer_pl.core.run_folder import RunFolder
-from daformer_pl.inference.checkpoint import TrainedModel, load_model
+from daformer_pl.inference.checkpoint import Card, TrainedModel, load_model
 from daformer_pl.lightning.datamodule import DomainDataModule
 from daformer_pl.lightning.module import DAFormerModule
 from daformer_pl.methods.base import ConfiguredMethod, NewStudent, Stage
 from daformer_pl.methods.choice import configure
 from daformer_pl.methods.distillation import Distillation, Teaching
+from daformer_pl.methods.source_free import SourceFree
 from daformer_pl.models.decoders.blocks import Classifier
 from daformer_pl.models.segmentor import Architecture, Patch, Segmentor, build_segmentor
 from daformer_pl.runs.data_settings import DataSettings
+from daformer_pl.runs.inheriting import inheritance
 from daformer_pl.runs.stages import PlacedStage
 from daformer_pl.runs.teaching import lesson, taught
 
@@ -49,7 +51,11 @@ class HRDASettings(Options):
 class Regime(Options):
     name: str
     adapt: bool
-    train_on: Literal["source", "target"]
+    train_on: Literal["source", "target", "labelled_target"]
+
+    @property
+    def is_source_free(self) -> bool:
+        return self.train_on == "labelled_target"
 
 
 class CheckpointSettings(Options):
@@ -109,7 +115,16 @@ class Settings(Options):
     def _check_the_method(self) -> Self:
         if issubclass(configure(self.method, self.loss).kind, Distillation) and not self.teacher:
             raise UserError(f"method={self.method} needs a trained model to learn from. Pass teacher=MODEL.")
+        if self.regime.is_source_free != issubclass(self.chosen.kind, SourceFree):
+            raise UserError("regime=source_free goes with its own method only. Leave out method= and teacher=.")
+        if self.regime.is_source_free and not self.init:
+            raise UserError("regime=source_free adapts a trained model. Pass init=MODEL.")
         return self
+
+    @cached_property
+    def starting_card(self) -> Card | None:
+        """Of the model that gives a source-free run its classes and its preprocessing."""
+        return load_model(self.init).card if self.init and self.regime.is_source_free else None
 
     @cached_property
     def teacher_model(self) -> TrainedModel | None:
@@ -133,16 +148,17 @@ class Settings(Options):
 
     @property
     def first_adapting(self) -> str | None:
-        """The first stage that uses the target, if others have trained on the source before it."""
+        """The first stage that uses the target, if its model has been trained on the source before it."""
         adapting = [stage.name for stage in self.stages if stage.method.needs.target]
-        return adapting[0] if adapting and adapting[0] != self.stages[0].name else None
+        return adapting[0] if adapting and (adapting[0] != self.stages[0].name or self.regime.is_source_free) else None
 
     def safe_model(self, folder: RunFolder) -> Path | None:
         """The last that was trained on the source alone, if the later stages keep its network."""
         if not self.first_adapting or any(stage.student for stage in self.stages):
             return None
         names = [stage.name for stage in self.stages]
-        return folder.stage(names[names.index(self.first_adapting) - 1]) / folder.checkpoint.name
+        index = names.index(self.first_adapting)
+        return folder.stage(names[index - 1]) / folder.checkpoint.name if index else self.init
 
     def validations(self, stage: Stage) -> int:
         """A stage before the last is not scored if it is shorter than the interval that was asked for."""
@@ -154,8 +170,12 @@ class Settings(Options):
         return min(self.trainer.validate_every or max(schedule.steps // 10, 100), schedule.steps)
 
     def datamodule(self, preprocessing: Preprocessing | None = None) -> DomainDataModule:
-        teacher = self.teacher_model.card if self.teacher_model else None
-        return self.data.datamodule(self.seed, self.regime.adapt, self.regime.train_on, preprocessing, teacher)
+        data, inherited = self.data, None
+        if card := self.starting_card:
+            data, inherited = data.like(card.preprocessing), inheritance(card, self.init, keeps_network=True)
+        elif self.teacher_model:
+            inherited = inheritance(self.teacher_model.card, self.teacher, keeps_network=False)
+        return data.datamodule(self.seed, self.regime.adapt, self.regime.train_on, preprocessing, inherited)
 
     def module(self, data: DomainDataModule, placed: PlacedStage) -> DAFormerModule:
         """For a stage that is resumed no weights are fetched: they come from its checkpoint."""

@@ -3,17 +3,12 @@
 import math
 from statistics import median
 
-from daformer_pl.core.errors import UserError
-from daformer_pl.core.labels import LabelSet
 from daformer_pl.core.options import Config
-from daformer_pl.core.preprocessing import Preprocessing, fitted_size
-from daformer_pl.inference.checkpoint import Card, TrainedModel
+from daformer_pl.core.preprocessing import fitted_size
+from daformer_pl.inference.checkpoint import TrainedModel
 from daformer_pl.lightning.datamodule import DomainDataModule
 from daformer_pl.methods.base import ConfiguredMethod
 from daformer_pl.methods.distillation import Distillation, Lesson, Teaching
-
-# The teacher must see the values that it knows. Its tile and its box need not be the student's.
-_INHERITED = {"bands", "select", "value_range", "domains", "pages", "scale", "source_scale"}
 
 
 def taught(method: ConfiguredMethod, teaching: Teaching) -> ConfiguredMethod:
@@ -23,19 +18,11 @@ def taught(method: ConfiguredMethod, teaching: Teaching) -> ConfiguredMethod:
     return kind.configured(**shared | {"teaching": teaching})
 
 
-def inherited_preprocessing(teacher: Card) -> Preprocessing:
-    return Preprocessing.parse(teacher.preprocessing.model_dump(include=_INHERITED, exclude_none=True))
-
-
-def taught_labels(teacher: Card, given: LabelSet | None) -> LabelSet:
-    if given and given.names != teacher.labels.names:
-        raise UserError(f"data.classes differ from the teacher's: {', '.join(teacher.labels.names)}. Leave them out.")
-    return given or teacher.labels
-
-
 def lesson(teacher: TrainedModel, data: DomainDataModule) -> Lesson:
     """The teacher sees a typical target image at the size at which it would predict it."""
     how = teacher.card.preprocessing
+    if how.bands != (bands := data.preprocessing.bands):
+        raise UserError(f"The teacher takes {how.bands} bands, but the images have {bands}. Set data.bands.")
     areas = [
         math.prod(fitted_size(size, how.resize)) / math.prod(fitted_size(size, inventory.image_set.box))
         for inventory in data.survey.target

@@ -21,7 +21,7 @@ from daformer_pl.core.options import Config
 from daformer_pl.core.run_folder import RunFolder
 from daformer_pl.core.runtime import tune_allocator
 from daformer_pl.data.stored import require_room
-from daformer_pl.inference.checkpoint import TRAINING_KEY, load_model, read_card
+from daformer_pl.inference.checkpoint import TRAINING_KEY, read_card
 from daformer_pl.inference.predictor import Predictor
 from daformer_pl.lightning import weights_and_biases
 from daformer_pl.lightning.callbacks.checkpointing import AtomicCheckpointIO, Checkpointing, Interrupted
@@ -38,7 +38,7 @@ from daformer_pl.runs.claim import Command, as_started, changes_to, claimed, rec
 from daformer_pl.runs.launcher import is_first_process, require_processes
 from daformer_pl.runs.results import print_scores, save_scores
 from daformer_pl.runs.run_data import holdout_digest, record_data, require_same_data
-from daformer_pl.runs.safeguard import defend
+from daformer_pl.runs.safeguard import defend, safe_model
 from daformer_pl.runs.settings import Settings
 from daformer_pl.runs.stages import PlacedStage, stages_left
 from daformer_pl.runs.trainer import accelerations, build_trainer, device_type, hardware
@@ -152,6 +152,7 @@ class _Run:
             "precision": self.settings.trainer.precision,
         }
         module.data_config = self.config["data"] | {TRAINING_KEY: training}
+        module.symmetries = data.symmetries
         return module
 
     def _trainer(
@@ -194,9 +195,10 @@ class _Run:
     def _finish(self, trainer: pl.Trainer, module: DAFormerModule, data: DomainDataModule, placed: PlacedStage) -> None:
         folder, settings, device = self.folder, self.settings, str(trainer.strategy.root_device)
         if start := settings.safeguard and settings.safe_model(folder):
-            fell_back = trainer.is_global_zero and defend(folder, start, placed.folder, module, data, device)
+            safe = safe_model(start, module)
+            fell_back = trainer.is_global_zero and defend(folder, safe, placed.folder, module, data, device)
             if gather(fell_back)[0]:
-                module.network.load_state_dict(load_model(start).network.state_dict())
+                module.network.load_state_dict(safe.network.state_dict())
                 module.scores = {}
         if data.validation_names and not module.scores:  # also if stopped between the last step and its validation
             trainer.validate(module, data, verbose=False)

@@ -1,6 +1,8 @@
 """Networks that take no gradients: the moving-average teacher and the frozen pretrained encoder."""
 
 import copy
+from collections.abc import Sequence
+from itertools import compress
 from typing import Self
 
 import torch
@@ -54,12 +56,25 @@ class Teacher(Frozen):
     def follow(self, student: nn.Module, step: int) -> None:
         """φ ← aφ + (1 − a)θ with a = min(1 − 1/(t + 1), α)."""
         share = 1 - self.momentum if self.trained else max(1 / (step + 1), 1 - self.momentum)
-        pairs = zip(self.network.parameters(), student.parameters(), strict=True)
-        moving: list[tuple[Tensor, Tensor]] = [pair for pair in pairs if pair[1].requires_grad or step == 0]
-        if self.trained:
-            buffers = zip(self.network.buffers(), student.buffers(), strict=True)
-            moving += [pair for pair in buffers if pair[0].is_floating_point()]
-        torch._foreach_lerp_([own for own, _ in moving], [new for _, new in moving], share)
+        own, new = self._moving(student, (self.network, student), step == 0)
+        torch._foreach_lerp_(own, new, share)
+
+    @torch.no_grad()
+    def follow_held(self, student: nn.Module, start: nn.Module, anchor: float) -> None:
+        """φ ← αφ + (1 − α)(anchor · θ₀ + (1 − anchor) · θ), so it never gets further than that from `start`."""
+        own, first, new = self._moving(student, (self.network, start, student))
+        torch._foreach_lerp_(own, torch._foreach_lerp(new, first, anchor), 1 - self.momentum)
+
+    def _moving(self, student: nn.Module, networks: Sequence[nn.Module], frozen: bool = False) -> list[list[Tensor]]:
+        """Of each network, the tensors that change in the student, and perhaps its `frozen` ones."""
+        trained = [frozen or each.requires_grad for each in student.parameters()]
+        return [
+            [
+                *compress(network.parameters(), trained),
+                *(each for each in network.buffers() if self.trained and each.is_floating_point()),
+            ]
+            for network in networks
+        ]
 
 
 class NoisyTeacher(Teacher):

@@ -33,7 +33,7 @@ class ScaleMatching(pl.Callback):
                 scale = best_scale(
                     lambda each: steadiness(network, data.target_crops(each, count), has_sides),
                     own,
-                    equal_images=own * source / target,
+                    likely=own * source / target if data.survey.source else data.preprocessing.scale,
                     least=LEAST_FILLED * data.crop / target,
                 )
             network.train()

@@ -1,0 +1,10 @@
+# @package _global_
+# Adapts the model of `init` to the target. The source is never read.
+regime:
+  name: source_free
+  adapt: true
+  train_on: labelled_target
+method: source_free
+safeguard: true
+loss:
+  anchor: 0.3 # the share of the teacher that stays the starting model

@@ -1,0 +1,75 @@
+"""Self-training without the source. With no labels to correct it, the teacher is held to the model that it began as."""
+
+from collections.abc import Sequence
+
+import torch
+from pydantic import PositiveFloat
+
+from daformer_pl.core.batch import Crops, Needs
+from daformer_pl.core.optim import Schedule
+from daformer_pl.core.options import Share
+from daformer_pl.methods.base import ConfiguredMethod, MethodModule, Setup, Stage, StudentPass, register_method
+from daformer_pl.methods.supervised import Supervised
+from daformer_pl.uda.augment import Augmentation
+from daformer_pl.uda.pseudo_labels import PseudoLabeller, SelfTraining
+from daformer_pl.uda.teacher import Frozen
+from daformer_pl.uda.terms import Supervision, View
+from daformer_pl.uda.views import Inputs, pasted_pixels
+
+
+@register_method("source_free")
+class SourceFree(Supervised):
+    class Settings(Supervised.Settings):
+        """
+        anchor: the share of the teacher's weights that stays the starting model's. At 1 the teacher is frozen.
+        adapting_rate: as a multiple of the schedule's.
+        """
+
+        anchor: Share = 0.3
+        adapting_rate: PositiveFloat = 0.5
+        self_training: SelfTraining = SelfTraining(momentum=0.99, threshold=0.7)
+        augmentation: Augmentation = Augmentation()
+
+    settings: Settings
+
+    def __init__(self, settings: Settings, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        self.start = Frozen(setup.network)
+        # Class shares that a policy could align to went with the source.
+        options = settings.self_training.model_copy(update={"trained": True, "policy": "paper"})
+        self.labeller = PseudoLabeller(setup.network, options, len(setup.labels), setup.pool_ranks)
+
+    @classmethod
+    def needs(cls, settings: MethodModule.Settings) -> Needs:
+        assert isinstance(settings, SourceFree.Settings)
+        return Needs(target=True, ignored_rows=sum(settings.self_training.ignored_rows))
+
+    @classmethod
+    def stages(cls, settings: MethodModule.Settings, schedule: Schedule) -> list[Stage]:
+        assert isinstance(settings, SourceFree.Settings)
+        slower = schedule.model_copy(update={"rate": settings.adapting_rate * schedule.rate})
+        return [Stage("adapt", ConfiguredMethod(cls, settings), slower)]
+
+    def begin(self, source_shares: Sequence[float] | None, dtype: torch.dtype) -> None:
+        self.has_labels = source_shares is not None
+
+    def begin_step(self, step: int) -> None:
+        self.labeller.teacher.follow_held(self.setup.network, self.start.network, self.settings.anchor)
+
+    def prepare(self, inputs: Inputs) -> Inputs:
+        return inputs._replace(pseudo=self.labeller(inputs.target))
+
+    def passes(self) -> list[StudentPass]:
+        return [StudentPass("mixed", self._view, [Supervision("mixed", dice=self.settings.dice.weight)])]
+
+    def _view(self, inputs: Inputs) -> View:
+        """Each target crop with a box of a labelled one, if there are any, or else of its neighbour in the batch."""
+        assert inputs.target is not None and inputs.pseudo is not None
+        target, weights = inputs.target._replace(labels=inputs.pseudo.labels), inputs.pseudo.weights
+        other = inputs.source if self.has_labels else Crops(*(each.roll(1, 0) for each in target[:3]))
+        pasted = pasted_pixels(other, "box")
+        return View(
+            self.settings.augmentation(torch.where(pasted[:, None], other.images, target.images)),
+            torch.where(pasted, other.labels, target.labels),
+            torch.where(pasted, 1.0 if self.has_labels else weights.roll(1, 0), weights),
+        )
