@@ -32,14 +32,14 @@ def test_shrinking_skips_no_pixel():
 
 
 @pytest.mark.parametrize(
-    ("peak", "equal_images", "least", "expected"),
+    ("peak", "likely", "least", "expected"),
     [(1, 1, 0.1, 1), (0.35, 1, 0.1, 0.354), (0.25, 1, 0.45, 0.5), (2, 1, 0.1, 2), (0.06, 0.06, 0.01, 0.062)],
 )
-def test_the_search_finds_the_peak(peak, equal_images, least, expected):
+def test_the_search_finds_the_peak(peak, likely, least, expected):
     def score(scale):
         return 0.9 - min(0.05 * abs(math.log2(scale / peak)), 0.1)
 
-    assert best_scale(score, 1, equal_images, least) == expected
+    assert best_scale(score, 1, likely, least) == expected
 
 
 def test_a_flat_score_keeps_the_sources_scale():
@@ -47,12 +47,12 @@ def test_a_flat_score_keeps_the_sources_scale():
 
 
 def test_the_matched_scale_holds_in_scoring_and_prediction(run, folders, trained, monkeypatch):
-    monkeypatch.setattr(scale_matching, "best_scale", lambda *_, **__: 0.75)
+    monkeypatch.setattr(scale_matching, "best_scale", lambda *_, **__: 0.625)
     command = *tiny_overrides(folders, True, "folders"), "data.crop=48", f"init={trained}"
     assert "Its scale is chosen before the stage adapt" in run("check", *command)
-    assert "scaled by 0.75" in run("train", *command)
+    assert "scaled by 0.62" in run("train", *command)
     how = load_model("run").card.preprocessing
-    assert how.scale == 0.75 != how.source_scale == load_model("run/stages/source/last.ckpt").card.preprocessing.scale
+    assert how.scale == 0.625 != how.source_scale == load_model("run/stages/source/last.ckpt").card.preprocessing.scale
     predictor, counts = Predictor.load("run"), np.zeros((3, 3))
     for image in (folders / "val/images").iterdir():
         np.add.at(counts, (load(folders / "val/masks" / image.name), predictor(image)), 1)

@@ -56,6 +56,9 @@ class Encoder(nn.Module):
     def freeze(self, blocks: int) -> None:
         """Stop training the first `blocks` of a plain ViT, and all before them."""
 
+    def shorten(self, blocks: int) -> None:
+        """Keep only the first `blocks` of a plain ViT."""
+
     def batch_norms(self) -> list[nn.Module]:
         return [module for module in self.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
 
@@ -133,8 +136,7 @@ class PlainViT(Encoder):
         )
         self.model.fc_norm, self.model.attn_pool = nn.Identity(), None  # they serve only the classifier
         make_lean(self.model)
-        self.depth = len(self.model.blocks)
-        self.taps = [self.depth * (level + 1) // LEVELS - 1 for level in range(LEVELS)]
+        self.shorten(len(self.model.blocks))
         self.channels = [self.model.embed_dim] * LEVELS
         self.strides = [patch or self.model.patch_embed.patch_size[0]] * LEVELS
 
@@ -146,6 +148,11 @@ class PlainViT(Encoder):
             images, self.taps, norm=True, output_fmt="NLC", intermediates_only=True
         )
         return [tokens.unflatten(1, (rows, columns)).contiguous().permute(0, 3, 1, 2) for tokens in levels]
+
+    def shorten(self, blocks: int) -> None:
+        self.model.blocks = self.model.blocks[:blocks]
+        self.depth = len(self.model.blocks)
+        self.taps = [self.depth * (level + 1) // LEVELS - 1 for level in range(LEVELS)]
 
     def blocks_above(self, parameter_name: str) -> int:
         if block := re.match(r"model\.blocks\.(\d+)", parameter_name):

@@ -20,7 +20,7 @@ from daformer_pl.core.tensors import resize
 from daformer_pl.models import deeplab_resnet  # noqa: F401 (registers its encoders)
 from daformer_pl.models.decoders import create_decoder, decoder_input, encode_and_decode
 from daformer_pl.models.decoders.blocks import Embedding
-from daformer_pl.models.encoders import ENCODERS, MIT_DEPTHS, Encoder, create_encoder
+from daformer_pl.models.encoders import ENCODERS, LEVELS, MIT_DEPTHS, Encoder, create_encoder
 from daformer_pl.models.hrda import ScaleFusion
 from daformer_pl.models.tasks import TaskAttention, Tasks
 from daformer_pl.models.weights import download_mit, load_encoder_weights
@@ -31,6 +31,7 @@ PRETRAINED = "pretrained"
 OWN_NETWORK = "own network"  # in place of the names of an encoder and a decoder
 MIN_SIDE = 32  # MiT's attention cannot take less
 Patch = Annotated[int, Field(ge=1, le=MIN_SIDE)]
+Blocks = Annotated[int, Field(ge=LEVELS)]
 
 
 class Architecture(Options):
@@ -40,6 +41,7 @@ class Architecture(Options):
     width: the decoder's channels; None for those of the paper.
     drop_path: None for the encoder's own default (0.1 for MiT).
     patch: the pixels a side that one patch of a plain ViT covers; None for its own size. Fewer enlarge the image.
+    blocks: how many of a plain ViT's are kept; None for all.
     detail: the side of HRDA's full-resolution window; None for no HRDA.
     tasks: CorDA's branches for classes and depth; None for none.
     """
@@ -52,6 +54,7 @@ class Architecture(Options):
     dropout: Share = 0.1
     drop_path: Share | None = None
     patch: Patch | None = None
+    blocks: Blocks | None = None
     detail: PositiveInt | None = None
     tasks: Tasks | None = None
 
@@ -225,6 +228,8 @@ def build_segmentor(architecture: Architecture, weights: str | Path | None = PRE
         log.info("Loaded %d tensors into %s from timm.", len(encoder.state_dict()), name)
     elif weights not in (None, PRETRAINED):
         load_encoder_weights(getattr(encoder, "model", encoder), name, Path(str(weights)).expanduser())
+    if architecture.blocks:
+        encoder.shorten(architecture.blocks)
     network: Segmentor
     if architecture.detail:
         network = HRDASegmentor(architecture, encoder, architecture.detail)

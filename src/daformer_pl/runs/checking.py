@@ -56,14 +56,11 @@ def check(config: Config) -> None:
 def _rules(settings: Settings, data: DomainDataModule) -> Iterator[str]:
     """What the recipe derives from the data, and from what."""
     given, side = settings.data, data.survey.short_side(data.survey.source)
-    if given.crop_range and not given.crop and data.survey.source and not settings.regime.is_source_free:
+    inherits = settings.teacher or settings.regime.is_source_free
+    if given.crop_range and not given.crop and not inherits:
         low, high = given.crop_range
         yield f"The crop is the source's typical short side ({side:.0f}), kept between {low} and {high}."
-    if (
-        given.magnify
-        and not (settings.teacher or settings.regime.is_source_free)
-        and not any(each.image_set.box for each in data.survey.source)
-    ):
+    if given.magnify and not inherits and not any(each.image_set.box for each in data.survey.source):
         thickness = thicknesses(data.streams(Needs())[0].readers)
         yield (
             f"Images are scaled by {data.preprocessing.source_scale:g}. The thinnest class, "

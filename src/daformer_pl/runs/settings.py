@@ -22,7 +22,7 @@ from daformer_pl.methods.choice import configure
 from daformer_pl.methods.distillation import Distillation, Teaching
 from daformer_pl.methods.source_free import SourceFree
 from daformer_pl.models.decoders.blocks import Classifier
-from daformer_pl.models.segmentor import Architecture, Patch, Segmentor, build_segmentor
+from daformer_pl.models.segmentor import Architecture, Blocks, Patch, Segmentor, build_segmentor
 from daformer_pl.runs.data_settings import DataSettings
 from daformer_pl.runs.inheriting import inheritance
 from daformer_pl.runs.stages import PlacedStage
@@ -36,6 +36,7 @@ class EncoderSettings(Options):
     weights: str | None
     drop_path: Share | None
     patch: Patch | None = None
+    blocks: Blocks | None = None
 
 
 class DecoderSettings(Options):
@@ -231,6 +232,7 @@ class Settings(Options):
                 dropout=self.decoder.dropout,
                 drop_path=self.encoder.drop_path,
                 patch=self.encoder.patch,
+                blocks=self.encoder.blocks,
                 detail=self.hrda.detail,
             )
         )

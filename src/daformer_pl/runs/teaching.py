@@ -3,6 +3,7 @@
 import math
 from statistics import median
 
+from daformer_pl.core.errors import UserError
 from daformer_pl.core.options import Config
 from daformer_pl.core.preprocessing import fitted_size
 from daformer_pl.inference.checkpoint import TrainedModel
