@@ -14,6 +14,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from daformer_pl.app.hydra_parser import plain_help_texts
 from daformer_pl.app.user_file import DEEPEST, load_user_file, user_settings
 from daformer_pl.core.errors import UserError, first_line, short_errors
 from daformer_pl.core.plugins import load_plugins
@@ -88,4 +89,5 @@ def run_command(config_name: str, task: Callable[[DictConfig], None]) -> None:
         mended = (_mended(argument, has_own_loss) for argument in arguments)
         # argparse takes only one unbroken run of overrides, so flags such as -m go first.
         sys.argv[1:] = sorted(mended, key=lambda argument: bool(re.match(r"~|[^-][^=]*=", argument)))
-        hydra.main(str(CONFIG_FOLDER), config_name, version_base="1.3")(guarded)()
+        with plain_help_texts():
+            hydra.main(str(CONFIG_FOLDER), config_name, version_base="1.3")(guarded)()

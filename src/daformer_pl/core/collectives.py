@@ -1,15 +1,13 @@
 """Talk between ranks. Every function here must be called on all of them."""
 
 from functools import lru_cache
-from typing import TypeVar, cast
+from typing import cast
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from daformer_pl.core.errors import UserError, first_line
-
-T = TypeVar("T")
 
 
 def _distributed() -> bool:
@@ -27,7 +25,7 @@ def _host_group(world: object) -> dist.ProcessGroup:
         ) from error
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every rank's `value`."""
     if not _distributed():
         return [value]

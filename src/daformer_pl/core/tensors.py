@@ -1,15 +1,12 @@
 """Small tensor operations that several packages need."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
-
-T = TypeVar("T")
 
 
 def resize(maps: Tensor, size: tuple[int, ...]) -> Tensor:
@@ -41,7 +38,7 @@ def to_unit_range(images: Tensor) -> Tensor:
     return images.permute(0, 3, 1, 2).float() / full_scale
 
 
-def recomputed(function: Callable[..., T], *tensors: Tensor) -> T:
+def recomputed[T](function: Callable[..., T], *tensors: Tensor) -> T:
     """Keeps only the inputs for the backward pass. `function` must draw no random numbers."""
     return checkpoint(function, *tensors, use_reentrant=False, preserve_rng_state=False)
 

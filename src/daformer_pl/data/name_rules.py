@@ -35,7 +35,7 @@ Group = tuple[list[str], list[str]]
 Rule = tuple[frozenset[str], frozenset[str]]  # the words that only an image has, and those that only its mask has
 
 
-def common_start(texts: list[Text]) -> Text:
+def common_start[Text: (str, Tokens)](texts: list[Text]) -> Text:
     return os.path.commonprefix(texts)  # type: ignore[return-value]  # noqa: RUF071 (these are no paths)
 
 

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,9 +18,6 @@ from daformer_pl.inference.predictor import Predictor, Result
 BATCH_PIXELS = 1 << 22  # a batch closes early at this size
 THREADS = 2
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 
 class Frame(NamedTuple):
     """`pixels` is conformed and at native size. `name` is its file's; `time` is a video frame's timestamp."""
@@ -33,7 +30,7 @@ class Frame(NamedTuple):
     time: int = 0
 
 
-def in_background(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def in_background[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Like `map`, in threads, and never more than a few items ahead."""
     with ThreadPoolExecutor(THREADS) as pool:
         pending: deque[Future[R]] = deque()

@@ -3,14 +3,11 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 
 from daformer_pl.lightning.callbacks.recording import Graph, Recorder
 from daformer_pl.lightning.callbacks.replay import Replaying
-
-T = TypeVar("T")
 
 
 class CudaGraphs(Replaying):
@@ -44,7 +41,7 @@ class _CudaRecorder:
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    def record(self, work: Callable[[], T], after: Graph | None = None) -> tuple[Graph, T]:
+    def record[T](self, work: Callable[[], T], after: Graph | None = None) -> tuple[Graph, T]:
         graph, pool = torch.cuda.CUDAGraph(), after.pool() if isinstance(after, torch.cuda.CUDAGraph) else None
         generator = torch.cuda.default_generators[self.stream.device.index]
         untouched = generator.clone_state()

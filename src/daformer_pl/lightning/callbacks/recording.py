@@ -8,7 +8,7 @@ import pickle
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -16,8 +16,6 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from daformer_pl.models.encoders import Encoder
-
-T = TypeVar("T")
 
 # Compiled kernels round differently, and some sum in no fixed order. A faulty replay is off by about 1.
 TOLERANCE, HALF_PRECISION_TOLERANCE = 0.05, 0.3
@@ -36,7 +34,7 @@ class Recorder(Protocol):
     def forbidding_waits(self) -> AbstractContextManager[None]:
         """Raises if a value is read back from the device."""
 
-    def record(self, work: Callable[[], T], after: Graph | None = None) -> tuple[Graph, T]:
+    def record[T](self, work: Callable[[], T], after: Graph | None = None) -> tuple[Graph, T]:
         """The graph of `work`, and the tensors that each replay fills. It may share the memory of `after`."""
 
     def memory(self) -> tuple[int, int]:

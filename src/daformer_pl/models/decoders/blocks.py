@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -14,7 +14,6 @@ from daformer_pl.models.depthwise import DepthwiseConv
 from daformer_pl.models.norm import PooledBatchNorm
 
 Decoder = nn.Module
-M = TypeVar("M", bound=nn.Module)
 
 
 class Layout(NamedTuple):
@@ -86,7 +85,7 @@ class Embedding(nn.Module):
         return [self.classifier(self.embedding(features))]
 
 
-def start_small(module: M) -> M:
+def start_small[M: nn.Module](module: M) -> M:
     """Its convolutions begin as a classifier's does."""
     for each in module.modules():
         if isinstance(each, nn.Conv2d):
