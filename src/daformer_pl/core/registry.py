@@ -1,16 +1,13 @@
 """Parts by name: ours, and those that a user's plugin adds. Settings and checkpoints hold only the names."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import TypeVar
 
 from daformer_pl.core.errors import UserError, unknown_choice
-
-T = TypeVar("T")
 
 PLUGIN_HINT = "If a plugin provides it, pass plugins=[FILE.py], or in Python import that file first."
 
 
-class Registry(Mapping[str, T]):
+class Registry[T](Mapping[str, T]):
     def __init__(self, kind: str, parts: Mapping[str, T] | None = None) -> None:
         self.kind, self._parts = kind, dict(parts or {})
 

@@ -1,8 +1,6 @@
 """The shape of scores, in memory and in `metrics.json`. Nothing here imports torch."""
 
-from typing import NotRequired
-
-from typing_extensions import TypedDict  # pydantic checks typing's only from Python 3.12
+from typing import NotRequired, TypedDict
 
 from daformer_pl.core.labels import is_background
 

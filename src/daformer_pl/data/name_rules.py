@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import TypeVar
 
 from daformer_pl.data.decoding import is_image
 
@@ -29,7 +28,6 @@ _TOKEN = re.compile(r"[^\W\d_]+|\d+")
 MOST_SPARE_MASKS = 0.25  # per pair, where names that begin differently may as well be those of another set
 
 Tokens = tuple[str, ...]
-Text = TypeVar("Text", str, Tokens)
 Key = Callable[[str], Hashable]
 Group = tuple[list[str], list[str]]
 Rule = tuple[frozenset[str], frozenset[str]]  # the words that only an image has, and those that only its mask has

@@ -2,6 +2,7 @@
 
 import itertools
 import signal
+import sys
 from collections.abc import Callable, Iterator, Sequence
 
 import pytorch_lightning as pl
@@ -17,11 +18,14 @@ def loader(
 ) -> DataLoader:
     device = trainer.strategy.root_device.type
     automatic = 0 if device == "cpu" else min(8, usable_cores() // trainer.num_devices)
+    workers = automatic if workers is None else workers
     return DataLoader(
         _Made(make),
         batch_size=None,
         sampler=sampler,
-        num_workers=automatic if workers is None else workers,
+        num_workers=workers,
+        # Python's default would import everything anew at each validation, and run a user's script again.
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
         pin_memory=device == "cuda",
         worker_init_fn=_leave_signals_to_the_trainer,
     )

@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -26,7 +25,6 @@ from daformer_pl.models.weights import read_file
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 Values = Callable[[Tensor], Tensor]  # from B×C×H×W images in [0, 1] to B×N×h×w
 
 
@@ -70,7 +68,7 @@ class Labelling:
             checksum = zlib.crc32(tensor.cpu().flatten().view(torch.uint8).numpy().data, checksum)
         return digest(checksum, self.images.identity, self.settings, self.preprocessing)
 
-    def _together(self, work: Callable[[], T]) -> list[T]:
+    def _together[T](self, work: Callable[[], T]) -> list[T]:
         """Every rank's result. A failure on one is raised on all, which would otherwise wait for it."""
         outcome: tuple[T | None, str | None]
         try:
@@ -94,7 +92,7 @@ class Labelling:
                 raise image
             yield WholeImage(image.number, image.pixels.to(self.device), image.regions.to(self.device))
 
-    def each(self, numbers: Sequence[int], title: str, measure: Callable[[WholeImage], T]) -> dict[int, T]:
+    def each[T](self, numbers: Sequence[int], title: str, measure: Callable[[WholeImage], T]) -> dict[int, T]:
         """Small results of single images."""
         parts = self._together(lambda: {image.number: measure(image) for image in self._own(numbers, title)})
         return {number: value for part in parts for number, value in part.items()}

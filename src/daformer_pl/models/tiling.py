@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -17,7 +17,6 @@ MOST_TRIMMED = 1 / 8  # of a window, whose context the network needs
 STRIP_VALUES = 1 << 22  # full-size logits exist only this many at a time
 
 Network = Callable[[Tensor], Tensor]
-Index = TypeVar("Index", int, Tensor)
 
 # Unlike max and min, these leave a traced size open.
 larger: Callable[..., int] = torch.sym_max  # type: ignore[assignment]
@@ -62,7 +61,7 @@ class Windows(NamedTuple):
         stride = self.tile - self.overlap
         return (larger(self.length - self.tile, 0) + stride - 1) // stride + 1
 
-    def extent(self, index: Index, output: int) -> tuple[Index, Index, Index, Index]:
+    def extent[Index: (int, Tensor)](self, index: Index, output: int) -> tuple[Index, Index, Index, Index]:
         """Where that window starts and stops, in the input and then in an output of length `output`."""
         tile, number = self.tile or self.length, self.number
         start = index * (tile - self.overlap)
