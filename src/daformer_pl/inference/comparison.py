@@ -39,7 +39,7 @@ class Place(NamedTuple):
     """`box` is in pixels of the first entrant's image, which has `size`."""
 
     which: int
-    index: int
+    number: int
     box: Box
     size: Size
 
@@ -128,7 +128,7 @@ def places(entrants: Sequence[Entrant], count: int, of_tile: float = SEEN_SIDE) 
 
 def cut(entrant: Entrant, place: Place) -> np.ndarray:
     """The window's pixels as the entrant's network sees them."""
-    image = entrant.readers[place.which].image(place.index)
+    image = entrant.readers[place.which].image(place.number)
     rows, columns = (
         slice(span.start * length // whole, -(-span.stop * length // whole))
         for span, length, whole in zip(place.box, image.shape, place.size, strict=False)
@@ -138,7 +138,7 @@ def cut(entrant: Entrant, place: Place) -> np.ndarray:
 
 def _window(reader: Reader, place: Place) -> tuple[Window, np.ndarray]:
     """And its picture."""
-    pixels, real = reader.image(place.index)[place.box], reader.real(place.index)
+    pixels, real = reader.image(place.number)[place.box], reader.real(place.number)
     size = fitted_size(pixels.shape[:2], (GRID, GRID))
     image = torch.nn.functional.interpolate(to_unit_range(torch.tensor(pixels[None])), size, mode="area")[0]
     real = np.ones(size, np.uint8) if real is None else real[place.box]
@@ -162,7 +162,7 @@ def compare_models(entrants: Sequence[Entrant], count: int) -> Comparison:
         window, picture = _window(readers[place.which], place)
         if not window.real.any():
             continue
-        names.append(readers[place.which].inventory.pairs[place.index].name)
+        names.append(readers[place.which].inventory.pairs[place.number].name)
         pictures.append(picture)
         windows.append(window)
         for entrant, own in zip(entrants, answers, strict=True):

@@ -66,7 +66,10 @@ class Jury:
     def sums(self, answers: Sequence[Answer]) -> np.ndarray:
         """Windows × 9 × classes, as `points` takes them."""
         parts = zip(self.windows, answers, self._errors(answers), strict=True)
-        rows = [torch.cat([self._overlap(*pair), errors, self._contrast(*pair)]) for *pair, errors in parts]
+        rows = [
+            torch.cat([self._overlap(window, answer), errors, self._contrast(window, answer)])
+            for window, answer, errors in parts
+        ]
         return torch.stack(rows).double().numpy()
 
     def _counted(self, ids: Tensor, weights: Tensor | None = None) -> Tensor:

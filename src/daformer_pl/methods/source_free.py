@@ -66,7 +66,8 @@ class SourceFree(Supervised):
         """Each target crop with a box of a labelled one, if there are any, or else of its neighbour in the batch."""
         assert inputs.target is not None and inputs.pseudo is not None
         target, weights = inputs.target._replace(labels=inputs.pseudo.labels), inputs.pseudo.weights
-        other = inputs.source if self.has_labels else Crops(*(each.roll(1, 0) for each in target[:3]))
+        neighbours = Crops(target.images.roll(1, 0), target.labels.roll(1, 0), target.regions.roll(1, 0))
+        other = inputs.source if self.has_labels else neighbours
         pasted = pasted_pixels(other, "box")
         return View(
             self.settings.augmentation(torch.where(pasted[:, None], other.images, target.images)),

@@ -4,11 +4,10 @@ import json
 import logging
 import shutil
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
-from torch import nn
 
 from daformer_pl.core.files import atomic_write
 from daformer_pl.core.run_folder import RunFolder
@@ -18,6 +17,7 @@ from daformer_pl.inference.predictor import Predictor
 from daformer_pl.lightning.datamodule import DomainDataModule
 from daformer_pl.lightning.module import DAFormerModule
 from daformer_pl.methods.source_free import SourceFree
+from daformer_pl.models.segmentor import Segmentor
 from daformer_pl.reporting.comparison_page import PAGE, RESULT, write_comparison
 
 log = logging.getLogger(__name__)
@@ -32,13 +32,13 @@ SMALL_SHARE = 0.005
 class SafeModel(NamedTuple):
     name: str
     path: Path
-    network: nn.Module
+    network: Segmentor
 
 
 def safe_model(path: Path, module: DAFormerModule) -> SafeModel:
     """A source-free run has its own copy, since the file is not the run's and may have changed."""
     if isinstance(module.method, SourceFree):
-        return SafeModel(STARTING, path, module.method.start.network)
+        return SafeModel(STARTING, path, cast(Segmentor, module.method.start.network))
     return SafeModel(SOURCE, path, load_model(path).network)
 
 
