@@ -23,7 +23,8 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     if not on_tuned_cpu(inputs):
         return F.linear(inputs, weight, bias)
     rows = inputs.reshape(-1, inputs.shape[-1])
-    if not torch.is_autocast_enabled("cpu"):  # in fp32, up to twice as fast as the same matrix product
+    # In fp32, a convolution is up to twice as fast where it has AVX-512. Without, its backward pass is the slower.
+    if not torch.is_autocast_enabled("cpu") and torch.backends.cpu.get_cpu_capability() == "AVX512":
         maps = F.conv2d(rows[None, :, None].permute(0, 3, 1, 2), weight[..., None, None], bias)
         result = maps.permute(0, 2, 3, 1)
     elif len(weight) >= rows.shape[1] and _autocasts_to_native_bf16():
