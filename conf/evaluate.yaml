@@ -9,6 +9,7 @@ defaults:
   - trainer: default
   - experiment: null
   - preset: null
+  - row: null
   - optional user: settings
 
 checkpoint: ???

@@ -43,7 +43,9 @@ def test_three_folders_and_class_names_are_enough(run, folders):
     card = load_model("run").card
     assert (card.preprocessing.resize, card.labels.things) == (None, ())
     assert load_json("run/run.json")["starts"][0]["versions"]["torch"] == torch.__version__.partition("+")[0]
-    assert {path.name for path in Path("run/pictures").iterdir()} == {"train_000002.jpg", "val_000002.jpg"}
+    assert {path.name for path in Path("run/pictures").iterdir()} == {
+        f"{kind}_000002.jpg" for kind in ("train", "val", "target")
+    }
 
 
 def test_a_single_pair_trains_without_a_score(run, tmp_path):

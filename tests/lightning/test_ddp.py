@@ -48,7 +48,7 @@ def test_two_nodes_under_torchrun(folders):
     nodes = [start(*launch, f"--node-rank={rank}", *command, env={"GLOO_SOCKET_IFNAME": "lo"}) for rank in (0, 1)]
     for node in nodes:
         finish(node)
-    (run_folder,) = Path("runs/folders").iterdir()
+    (run_folder,) = Path("runs/folders_daformer").iterdir()
     assert load_json(run_folder / "metrics.json")["step"] == 2
 
 

@@ -15,7 +15,7 @@ from daformer_pl import Architecture, UserError, build_segmentor
 from daformer_pl.core.labels import CITYSCAPES
 from daformer_pl.inference.checkpoint import load_model, save_slim
 from daformer_pl.models.authors import import_segmentor
-from daformer_pl.models.weights import MIT_REVISIONS, under
+from daformer_pl.models.weights import MIT_REVISIONS, read_file, under
 
 B0 = Architecture(encoder="mit_b0")
 
@@ -201,3 +201,23 @@ def test_the_student_is_taken_from_the_authors_training_checkpoint():
     assert torch.equal(network.decoder.classifier.bias, parts["model"]["decode_head.conv_seg.bias"])
     assert torch.equal(model.pretrained().model.stages[0].norm.bias, parts["imnet_model"]["backbone.norm1.bias"])
     assert (card.labels, card.preprocessing.resize, card.step) == (CITYSCAPES, (1024, 512), 40000)
+
+
+def test_the_old_format_gives_shared_and_strided_tensors_and_runs_nothing(tmp_path):
+    def saved(content):
+        torch.save(content, path := tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+        return path
+
+    base = torch.arange(24.0).view(4, 6)
+    tensors = {
+        "turned": base.T,
+        "part": base[1:, ::2],
+        "count": torch.tensor(7),
+        "own": torch.nn.Parameter(base.half()),
+    }
+    torch.testing.assert_close(read_file(path := saved({"net": tensors}))["net"], tensors, rtol=0, atol=0)
+    path.write_bytes(path.read_bytes()[:-5])
+    with pytest.raises(UserError, match="truncated"):
+        read_file(path)
+    with pytest.raises(UserError, match=r"would run code \(\w+\.print\)"):
+        read_file(saved({"net": print}))

@@ -74,7 +74,10 @@ def test_cbst_thresholds_and_labels():
     assert (thresholds <= theirs).all() and (theirs == 1).any()
     torch.testing.assert_close(thresholds.log(), theirs.log(), rtol=2e-3, atol=0)
     labels = torch.stack([cbst.balanced_labels(each, theirs) for each in probabilities])
-    assert np.array_equal(labels, AUTHORS["cbst/labels"])
+    # Each threshold is one pixel's own confidence, whose last bit depends on the CPU.
+    decided = ((probabilities / theirs[:, None, None]).amax(1) - 1).abs().numpy() > 1e-5
+    assert decided.mean() > 0.5 and np.array_equal(labels.numpy()[decided], AUTHORS["cbst/labels"][decided])
+    assert (labels.numpy() != AUTHORS["cbst/labels"]).sum() <= cases.CLASSES
 
 
 def test_cbst_loss_with_mrkld(monkeypatch):

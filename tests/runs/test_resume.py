@@ -146,13 +146,14 @@ def test_killed_at_random_moments_it_ends_with_the_same_bits(folders, kills, wor
 def test_a_signal_to_any_process_stops_all_cleanly(folders, receiver):
     extra = ["trainer.devices=2"] if receiver == "rank 1" else ["data.workers=2"]
     process = start(
-        "-m", "daformer_pl.train", *tiny_overrides(folders), "schedule.steps=5000", "trainer.log_every=1", *extra
+        "-m", "daformer_pl.train", *tiny_overrides(folders), "schedule.steps=500", "trainer.log_every=1", *extra
     )
     try:
         wait_for_a_new_step(process)
         if receiver == "rank 1":
             children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-            os.kill(int(children[0]), signal.SIGTERM)
+            (rank,) = (each for each in children if "schedule.steps" in Path(f"/proc/{each}/cmdline").read_text())
+            os.kill(int(rank), signal.SIGTERM)
         else:
             os.killpg(process.pid, signal.SIGTERM)
         assert "Traceback" not in finish(process, 128 + signal.SIGTERM)

@@ -23,8 +23,9 @@ def video_writer(path: Path, like: VideoReader) -> Iterator[Callable[[np.ndarray
             if stream is None:
                 container = stack.enter_context(av.open(stack.enter_context(path.open("wb")), "w", format="mp4"))
                 stream = container.add_stream("h264", like.stream.average_rate or 25, {"preset": "veryfast"})
-                stream.height, stream.width = (side + side % 2 for side in picture.shape[:2])  # as H.264 demands
-                stream.codec_context.time_base = like.stream.time_base
+                codec = stream.codec_context
+                codec.height, codec.width = (side + side % 2 for side in picture.shape[:2])  # as H.264 demands
+                codec.time_base = like.stream.time_base
                 stack.callback(lambda: container.mux(stream.encode()))
             frame = av.VideoFrame.from_ndarray(picture, format="rgb24")
             frame.pts, frame.time_base = timestamp, like.stream.time_base

@@ -1,6 +1,7 @@
-"""Normalisation that works on any batch size."""
+"""Normalisation that works on any batch size, and in any precision."""
 
 import torch.nn.functional as F
+from timm.layers import LayerNorm2d
 from torch import Tensor, nn
 
 
@@ -11,3 +12,10 @@ class PooledBatchNorm(nn.BatchNorm2d):
         if self.training and maps[:, 0].numel() == 1:
             return F.batch_norm(maps, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
         return super().forward(maps)
+
+
+class ChannelNorm(LayerNorm2d):
+    """In fp32: on a CPU, bf16 sums the gradients of the weights in bf16, which loses most of a large map's."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.float())

@@ -15,6 +15,7 @@ from timm.models import adapt_input_conv
 from torch import Tensor, nn
 
 from daformer_pl.core.errors import UserError, first_line, listed
+from daformer_pl.models.old_format import read_old_format
 
 log = logging.getLogger(__name__)
 
@@ -123,7 +124,7 @@ def read_file(path: Path) -> dict[str, Any]:
         is_zip = zipfile.is_zipfile(path)
         if is_zip and not _is_intact(path):
             raise damaged(path)
-        content = torch.load(path, map_location="cpu", weights_only=True, mmap=is_zip)
+        content = torch.load(path, "cpu", weights_only=True, mmap=True) if is_zip else read_old_format(path)
     except UserError:
         raise
     except Exception as error:  # what a broken file raises depends on where it broke

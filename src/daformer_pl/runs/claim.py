@@ -18,6 +18,7 @@ from daformer_pl.core.files import write_text
 from daformer_pl.core.keys import flattened, is_free, is_place
 from daformer_pl.core.options import Config
 from daformer_pl.core.run_folder import RunFolder
+from daformer_pl.methods.base import METHODS
 from daformer_pl.runs.launcher import is_first_process
 from daformer_pl.runs.settings import Settings
 
@@ -61,12 +62,14 @@ def _defining(config: Config) -> Config:
 def changes_to(folder: RunFolder, config: Config) -> tuple[dict[str, str], list[str]]:
     """How `config` differs from the run's: in its settings, by key, and in the places of its data."""
     now, saved = _defining(config), folder.config()
-    if (method := saved.get("method", "daformer")) != now["method"]:  # whose plugin may not be loaded
+    if (method := saved.get("method", "daformer")) not in METHODS:  # its plugin is not loaded
         return {"method": f"method: {method} → {now['method']}"}, []
     with folder.reading(folder.config_file):
         before = _defining(saved)
     changes = {
-        key: f"{key}: {before.get(key)} → {now.get(key)}" for key in before | now if before.get(key) != now.get(key)
+        key: f"{key}: {before.get(key)} → {now.get(key)}"
+        for key in sorted(before | now, key=lambda key: key not in ("method", "seed"))
+        if before.get(key) != now.get(key)
     }
     moves = [changes.pop(key) for key in list(changes) if is_place(key) and before.get(key) and now.get(key)]
     return changes, moves

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-from timm.layers import LayerNorm2d
 from torch import Tensor, nn
 
 from daformer_pl.core.errors import UserError
@@ -17,6 +16,7 @@ from daformer_pl.models.decoders.proda import ProDADecoder
 from daformer_pl.models.decoders.upernet import UperNet
 from daformer_pl.models.decoders.vit import FineDecoder, VFMDecoder, WithPyramid
 from daformer_pl.models.encoders import Encoder
+from daformer_pl.models.norm import ChannelNorm
 
 
 def _interlaced(channels: int, width: int) -> nn.Module:
@@ -44,7 +44,7 @@ DECODERS = Registry[Callable[[Layout], Decoder]](
         "vfm": VFMDecoder,
         "fine": FineDecoder,
         "light": LightDecoder,
-        "fine_ln": partial(FineDecoder, norm=LayerNorm2d),  # keeps no statistics, which would be one domain's
+        "fine_ln": partial(FineDecoder, norm=ChannelNorm),  # keeps no statistics, which would be one domain's
     },
 )
 register_decoder = DECODERS.register

@@ -3,10 +3,10 @@
 from torch import Tensor, nn
 
 from daformer_pl.core.tensors import resize
-from daformer_pl.models.decoders.blocks import Classifier, ConvBlock, Layout
+from daformer_pl.models.decoders.blocks import Classifier, ConvBlock, Embedding, Layout
 
 
-class LightDecoder(nn.Module):
+class LightDecoder(Embedding):
     """From the coarsest level down: enlarge, add the next level, and mix by a 3×3 convolution."""
 
     def __init__(self, layout: Layout) -> None:
@@ -15,8 +15,8 @@ class LightDecoder(nn.Module):
         self.mix = nn.ModuleList(ConvBlock(layout.width, layout.width, 3) for _ in layout.channels[1:])
         self.classifier = Classifier(layout.width, layout.classes, layout.dropout)
 
-    def forward(self, features: list[Tensor]) -> list[Tensor]:
+    def embedding(self, features: list[Tensor]) -> Tensor:
         maps, *finer = reversed([embed(level) for embed, level in zip(self.embed, features, strict=True)])
         for mix, level in zip(self.mix, finer, strict=True):
             maps = mix(level + resize(maps, level.shape[-2:]))
-        return [self.classifier(maps)]
+        return maps

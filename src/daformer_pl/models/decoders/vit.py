@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 
-from timm.layers import LayerNorm2d
 from torch import Tensor, nn
 
 from daformer_pl.core.tensors import resize
 from daformer_pl.models.decoders.blocks import Classifier, Decoder, Embedding, Layout, concatenate
 from daformer_pl.models.linear import Doubling
+from daformer_pl.models.norm import ChannelNorm
 
 
 def _doubling(channels: int) -> nn.Sequential:
     """Twice the size, half the channels."""
-    return nn.Sequential(Doubling(channels, channels // 2), LayerNorm2d(channels // 2), nn.GELU())
+    return nn.Sequential(Doubling(channels, channels // 2), ChannelNorm(channels // 2), nn.GELU())
 
 
 class VFMDecoder(Embedding):
@@ -23,7 +23,7 @@ class VFMDecoder(Embedding):
         channels = layout.channels[-1]
         width = layout.width or channels // 4
         self.enlarge = nn.Sequential(_doubling(channels), _doubling(channels // 2))
-        self.refine = nn.Sequential(nn.Conv2d(channels // 4, width, 3, padding=1), LayerNorm2d(width), nn.GELU())
+        self.refine = nn.Sequential(nn.Conv2d(channels // 4, width, 3, padding=1), ChannelNorm(width), nn.GELU())
         self.classifier = Classifier(width, layout.classes, layout.dropout)
 
     def embedding(self, features: list[Tensor]) -> Tensor:
