@@ -1,11 +1,17 @@
+import os
+import signal
+import time
 from pathlib import Path
 
 import pytest
+import timm
 import torch
-from helpers import load_json, tiny_overrides
+from helpers import assert_same_bits, finish, load_json, start, tiny_overrides, training_state
 
 from daformer_pl import DAFormerModule
 from daformer_pl.core.run_folder import RunFolder
+from daformer_pl.inference.checkpoint import load_model
+from daformer_pl.runs import settings
 from daformer_pl.uda import augment, mixing
 from daformer_pl.uda.teacher import Teacher
 
@@ -62,3 +68,47 @@ def test_each_further_colour_change_acts_on_half_of_the_images_in_any_bands(chan
 
 def test_a_method_without_a_masked_pass_refuses_mics_weight(run, folders):
     assert "no masked pass" in run("train", *tiny_overrides(folders), "method=cbst", "loss=mic", fails=True)
+
+
+@pytest.mark.parametrize(("things", "builds"), [("null", 1), ("[box]", 2)])
+def test_the_second_stage_fetches_pretrained_weights_only_if_it_uses_them(run, folders, monkeypatch, things, builds):
+    made, build = [], settings.build_segmentor
+    monkeypatch.setattr(settings, "build_segmentor", lambda *given: made.append(build(*given)) or made[-1])
+    run("train", *tiny_overrides(folders, True, "folders"), "data.crop=48", f"data.things={things}", "safeguard=false")
+    assert len(made) == builds
+
+
+def test_a_teacher_that_never_becomes_confident_is_named(run, folders):
+    command = "train", *tiny_overrides(folders, True, "folders"), "data.crop=48", "safeguard=false"
+    assert "never became confident" in run(*command, "loss.self_training.threshold=1")
+    assert "never became confident" in run("report", "run")
+    assert "never became confident" not in run(*command, "loss.self_training.threshold=0", "run_dir=other")
+
+
+def test_a_shortened_vit_keeps_the_first_blocks_of_a_whole_ones_weights(run, folders):
+    whole = timm.create_model("test_vit")
+    torch.save(whole.state_dict(), "vit.pth")
+    encoder = "encoder.name=test_vit", "encoder.weights=vit.pth", "encoder.blocks=4", "schedule.frozen_blocks=4"
+    run("train", *tiny_overrides(folders), *encoder)
+    assert_same_bits(load_model("run").network.encoder.model.blocks.state_dict(), whole.blocks[:4].state_dict())
+
+
+@pytest.mark.slow
+def test_on_two_ranks_the_recipe_resumes_after_a_kill_in_its_second_stage(folders):
+    command = [
+        "-m",
+        "daformer_pl.train",
+        *tiny_overrides(folders, True, "folders"),
+        "data.crop=48",
+        "trainer.devices=2",
+    ]
+    command += ["schedule.steps=40", "checkpoint.every=2"]
+    assert "This run delivers its" in finish(start(*command, "run_dir=whole"))
+    process = start(*command)
+    while process.poll() is None and not RunFolder(Path("run")).checkpoint.exists():
+        time.sleep(0.01)
+    os.killpg(process.pid, signal.SIGKILL)
+    finish(process, -signal.SIGKILL)
+    assert "Stage source" not in finish(start(*command))
+    assert_same_bits(training_state("run"), training_state("whole"))
+    assert load_json("run/compare.json") == load_json("whole/compare.json")

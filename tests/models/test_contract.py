@@ -14,14 +14,14 @@ from daformer_pl.models.decoders import DECODERS
 from daformer_pl.models.encoders import DILATED_CNNS, MIT_DEPTHS
 from daformer_pl.uda.terms import View, pixel_losses
 
-QUICK_ENCODERS = ["mit_b0", "resnest50", "test_vit"]
+QUICK_ENCODERS = ["mit_b0", "test_vit"]
 DEEP_ENCODERS = [name for name in (*MIT_DEPTHS, *DILATED_CNNS) if name not in QUICK_ENCODERS]
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
 NETWORKS = [
     *({"encoder": "test_resnet", "decoder": decoder} for decoder in DECODERS),
     *({"encoder": encoder, "decoder": "daformer"} for encoder in QUICK_ENCODERS),
     {"encoder": "test_resnet", "decoder": "daformer", "detail": 48},
-    # These only repeat the blocks of the quick ones more often.
+    # These are large, and mostly repeat the blocks of the quick ones.
     *(pytest.param({"encoder": encoder, "decoder": "daformer"}, marks=pytest.mark.slow) for encoder in DEEP_ENCODERS),
 ]
 
@@ -63,7 +63,7 @@ def test_one_odd_sized_image_reaches_every_parameter(fields):
         assert gradient is not None and gradient.isfinite().all(), name
 
 
-@pytest.mark.parametrize("encoder", QUICK_ENCODERS)
+@pytest.mark.parametrize("encoder", [*QUICK_ENCODERS, "resnest50"])
 @pytest.mark.parametrize("decoder", DECODERS)
 def test_any_encoder_goes_with_any_decoder(encoder, decoder):
     found = gradients(build({"encoder": encoder, "decoder": decoder}), (1, 45, 67))

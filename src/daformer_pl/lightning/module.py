@@ -48,7 +48,7 @@ class DAFormerModule(TrainingModule):
     network: from `build_segmentor`, or any module from B×C×H×W images in [0, 1] to logits.
     preprocessing: how the saved model is to read images. By default as a `DomainDataModule` that feeds it does.
     method: a name, a `Method`, a subclass of `MethodModule`, or the result of its `configured`. By default, DAFormer.
-    reference: the encoder that features are held near; by default a copy of the student's as it is now.
+    reference: the encoder that features are held near, or what loads it; by default a copy of the student's.
     pool_ranks: q and the number of FD cells are taken over the batches of all ranks.
     folder: where the method may store files.
     predecessor: gives the model whose labels the method stores; by default a copy of `network` as training starts.
@@ -63,7 +63,7 @@ class DAFormerModule(TrainingModule):
         method: MethodChoice | None = None,
         schedule: Schedule | None = None,
         seed: int = 0,
-        reference: nn.Module | None = None,
+        reference: nn.Module | Callable[[], nn.Module] | None = None,
         pool_ranks: bool = False,
         folder: Path | None = None,
         predecessor: Callable[[], Segmentor] | None = None,

@@ -38,7 +38,7 @@ class Setup:
     """What a method is built from, besides its settings.
 
     network: the student. A method that keeps it as an attribute would save it twice; `self.setup.network` does not.
-    pretrained: the encoder that features may be held near; None for a user's own network.
+    reference: `pretrained`, or a function that loads it.
     pool_ranks: statistics of a batch are to be taken over the batches of all ranks.
     folder: the stage's own, for what it stores; None in a user's Trainer.
     predecessor: loads the model that the stage before ended with, or else that of `init`.
@@ -47,10 +47,15 @@ class Setup:
     network: Segmentor
     labels: LabelSet
     schedule: Schedule
-    pretrained: nn.Module | None
+    reference: nn.Module | Callable[[], nn.Module] | None
     pool_ranks: bool = False
     folder: Path | None = None
     predecessor: Callable[[], Segmentor] | None = None
+
+    @property
+    def pretrained(self) -> nn.Module | None:
+        """The encoder that features may be held near; None for a user's own network."""
+        return self.reference if isinstance(self.reference, nn.Module | None) else self.reference()
 
 
 class MethodModule(nn.Module):

@@ -60,12 +60,14 @@ class DAFormer(Supervised):
             self._frozen_encoder()
 
     def _frozen_encoder(self) -> Frozen:
-        if self.setup.pretrained is None:
+        if self.reference:
+            return self.reference
+        if (pretrained := self.setup.pretrained) is None:
             raise UserError(
                 "The feature distance and distillation need an encoder, which your own network does not show. "
                 "Set their weights to 0, or register its encoder and decoder."
             )
-        self.reference = self.reference or Frozen(self.setup.pretrained)
+        self.reference = Frozen(pretrained)
         return self.reference
 
     def _distance_term(self, distance: FeatureDistance) -> FeatureDistanceTerm | None:

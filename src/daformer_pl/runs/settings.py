@@ -1,6 +1,7 @@
 """The training config, checked and typed, and the LightningModule that it describes."""
 
 import logging
+from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal, Self
@@ -181,14 +182,15 @@ class Settings(Options):
     def module(self, data: DomainDataModule, placed: PlacedStage) -> DAFormerModule:
         """For a stage that is resumed no weights are fetched: they come from its checkpoint."""
         torch.manual_seed(self.seed)
+        pretrained: torch.nn.Module | Callable[[], torch.nn.Module] | None = None
         if placed.card:
-            network, pretrained = build_segmentor(placed.card.architecture, weights=None), None
+            network = build_segmentor(placed.card.architecture, weights=None)
         elif placed.stage.student:
-            network, pretrained = self.new_student(data, placed.stage.student), None
+            network = self.new_student(data, placed.stage.student)
+        elif placed.previous:
+            network, pretrained = load_model(placed.previous).network, partial(self._first_encoder, data)
         else:
             network, pretrained = self.first_network(data)
-            if placed.previous:
-                pretrained, network = pretrained or network.encoder, load_model(placed.previous).network
         method, schedule, before = placed.stage.method, placed.stage.schedule, placed.previous
         predecessor = partial(_student_of, before) if before else partial(self._initial, data) if self.init else None
         arguments = method, schedule, self.seed, pretrained, self.trainer.sync_batchnorm, placed.folder
@@ -205,6 +207,12 @@ class Settings(Options):
             architecture = self._architecture(data, model.card.architecture)
             return _starting_point(model, architecture, data.labels, self.init), model.pretrained()
         return build_segmentor(self._architecture(data), self.encoder.weights), None
+
+    def _first_encoder(self, data: DomainDataModule) -> torch.nn.Module:
+        with torch.random.fork_rng([]):
+            torch.manual_seed(self.seed)  # so that a random start is the first stage's
+            network, pretrained = self.first_network(data)
+        return pretrained or network.encoder
 
     def _initial(self, data: DomainDataModule) -> Segmentor:
         assert self.init is not None
