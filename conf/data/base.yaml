@@ -38,6 +38,7 @@ rcs:
   crop_ratio: 0.5
   uniform_share: 0.5
   aim: true
+  rare_below: 1.0 # classes with a larger share of the pixels are not sought out
 
 # Folders (images, masks) or a public set (dataset, split). Lists give several sets.
 source: &set

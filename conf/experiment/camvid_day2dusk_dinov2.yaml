@@ -8,7 +8,7 @@ defaults:
 name: camvid_day2dusk_dinov2
 data:
   crop: 198
-  rcs: {temperature: 0.1, min_pixels: null, uniform_share: 0.5, aim: true}
+  rcs: {temperature: 0.1, min_pixels: null, uniform_share: 0.5, aim: true, rare_below: 1.0}
 loss:
   self_training: {policy: aligned}
   feature_distance: {weight: 0.0}

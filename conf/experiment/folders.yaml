@@ -17,4 +17,4 @@ data:
   batch_size: 4
   zoom: 0.3
   symmetries: true
-  rcs: {temperature: 1.0, crop_ratio: 0.0, in_baselines: true}
+  rcs: {temperature: 1.0, crop_ratio: 0.0, rare_below: 0.03, in_baselines: true}

@@ -6,5 +6,5 @@ data:
   holdout_megapixels: 10.0
 loss:
   self_training: {momentum: 0.98}
-schedule: {steps: 600, frozen_blocks: 2}
+schedule: {steps: "${oc.select:regime.quick_steps,600}", frozen_blocks: 2}
 trainer: {validate_every: "${schedule.steps}"}

@@ -4,6 +4,7 @@ regime:
   name: source_free
   adapt: true
   train_on: labelled_target
+  quick_steps: 300 # as many as preset=quick adapts for with a source
 method: source_free
 safeguard: true
 loss:

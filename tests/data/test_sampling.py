@@ -48,6 +48,12 @@ def test_empty_images_are_still_drawn():
     assert lesion_shares(32, RareClassSampling())[1] > 0.15
 
 
+@pytest.mark.parametrize(("side", "is_sought"), [(32, True), (99, False)])
+def test_only_a_class_below_the_limit_is_sought_out(side, is_sought):
+    sought, plain = (lesion_shares(side, rcs, crop=32)[0] for rcs in (RareClassSampling(rare_below=0.03), None))
+    assert (sought > plain + 0.2) == is_sought
+
+
 def test_crops_find_a_small_class_in_a_large_image():
     assert lesion_shares(7, RareClassSampling(), crop=64, size=(1500, 1500))[0] > 0.35
 

@@ -15,6 +15,8 @@ class RareClassSampling(Options):
     crop_ratio: a crop is redrawn until it has this multiple of `min_pixels`.
     uniform_share: the share of draws that take any image, so that none is starved.
     aim: place crops over a pixel of the class, which random ones would miss in large images.
+    rare_below: a draw of a class with over this share of the pixels takes any image instead. Such a class needs no
+        help, and a model that sees too much of it finds too much of it.
     """
 
     temperature: PositiveFloat = 0.1
@@ -22,6 +24,7 @@ class RareClassSampling(Options):
     crop_ratio: Weight = 0.5
     uniform_share: Share = 0.5
     aim: bool = True
+    rare_below: Share = 1.0
 
 
 PAPER_SAMPLING = RareClassSampling(temperature=0.01, min_pixels=3000, uniform_share=0, aim=False)
@@ -38,7 +41,17 @@ def class_probabilities(pixels: np.ndarray, temperature: float) -> np.ndarray:
 class ClassSampler:
     def __init__(self, class_pixels: np.ndarray, options: RareClassSampling) -> None:
         self.options = options
-        self.probabilities = class_probabilities(class_pixels.sum(0, dtype=np.int64), options.temperature)
+        pixels = class_pixels.sum(0, dtype=np.int64)
+        probabilities, common = (
+            class_probabilities(pixels, options.temperature),
+            pixels > options.rare_below * pixels.sum(),
+        )
+        self.uniform_share = options.uniform_share + (1 - options.uniform_share) * float(probabilities[common].sum())
+        self.probabilities = np.where(common, 0, probabilities)
+        if common.any() and self.probabilities.any():
+            self.probabilities /= self.probabilities.sum()
+        elif common.any():
+            self.uniform_share = 1.0  # whatever the rounding
         self.thresholds = [self._threshold(column) for column in class_pixels.T]
         self.images = [
             np.flatnonzero(column > least) for column, least in zip(class_pixels.T, self.thresholds, strict=True)

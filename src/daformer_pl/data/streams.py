@@ -159,7 +159,7 @@ class SourceStream(TargetStream):
 
     def _cut(self, which: int, side: Size, rng: np.random.Generator) -> Cut:
         reader, sampler = self.readers[which], self.samplers[which]
-        if sampler is None or rng.random() < sampler.options.uniform_share:
+        if sampler is None or rng.random() < sampler.uniform_share:
             index = int(rng.integers(len(reader)))
             mask = reader.mask(index)
             box = self._varied_box(mask, side, rng)

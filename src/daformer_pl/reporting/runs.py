@@ -45,7 +45,12 @@ class Run:
     @cached_property
     def settings(self) -> dict[str, str]:
         """What defines the run, apart from its seed."""
-        unused = ("regime.adapt", "regime.train_on", *(() if self.config["regime.adapt"] else _ADAPTATION_KEYS))
+        unused = (
+            "regime.adapt",
+            "regime.train_on",
+            "regime.quick_steps",
+            *(() if self.config["regime.adapt"] else _ADAPTATION_KEYS),
+        )
         return {
             key: str(value)
             for key, value in self.config.items()

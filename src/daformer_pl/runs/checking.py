@@ -97,7 +97,7 @@ def _classes_table(survey: Survey, source: SourceStream, labels: LabelSet) -> Ta
         [name, str(index), f"{pixels[index] / pixels.sum():.3%}", str(images[index]), chances[index]]
         for index, name in enumerate(labels.names)
     ]
-    uniform = next((sampler.options.uniform_share for sampler in source.samplers if sampler), 1)
+    uniform = next((sampler.uniform_share for sampler in source.samplers if sampler), 1)
     return Table(
         f"Source classes ({uniform:.0%} of the draws take any image)",
         ["class", "id", "pixel share", "images", "RCS probability"],

@@ -54,6 +54,7 @@ class Regime(Options):
     name: str
     adapt: bool
     train_on: Literal["source", "target", "labelled_target"]
+    quick_steps: PositiveInt | None = None  # read by preset=quick
 
     @property
     def is_source_free(self) -> bool:
