@@ -1,8 +1,8 @@
 """python benchmarks/releases.py CHECKOUT [steps] [predictions] [--shift DIR] [--run RUN --images FILE …]
 
-Times `experiment=folders` in turn with another checkout, such as a release, and with this one. Steps use pretrained
-weights on the data of DIR/shift.yaml, and predictions the model of RUN, which the other checkout must be able to read.
-Without these, the data is generated and the weights are random.
+Times `experiment=folders_daformer` in turn with another checkout, such as a release, and with this one. Steps use
+pretrained weights on the data of DIR/shift.yaml, and predictions the model of RUN, which the other checkout must be
+able to read. Without these, the data is generated and the weights are random.
 """
 
 import argparse
@@ -53,8 +53,10 @@ def step_seconds(checkout: Path, overrides: list[str], shift: Path | None = None
     """The median of the run's second half, loading included."""
     shutil.rmtree("run", ignore_errors=True)
     data = ["data.source.images=data/images", "data.source.masks=data/masks", "data.target.images=data/images"]
-    data += ["experiment=folders", "data.classes=cityscapes", "data.things=[]", "encoder.weights=null"]
+    data += ["data.classes=cityscapes", "data.things=[]", "encoder.weights=null"]
     chosen = ["file=shift.yaml", f"data.val.match={min((shift / 'test/images').iterdir()).name}"] if shift else data
+    is_renamed = (checkout / "conf/experiment/folders_daformer.yaml").exists()
+    chosen.append("experiment=folders_daformer" if is_renamed else "experiment=folders")
     command = "-m", "daformer_pl.train", *chosen, f"run_dir={Path('run').resolve()}", "trainer.log_every=1"
     python(checkout, *command, *overrides, folder=shift)
     seconds = [row["train/seconds_per_step"] for row in RunFolder(Path("run")).history()]

@@ -15,6 +15,7 @@ defaults:
 checkpoint: ???
 output: ???
 submission: false
+scale: null # of the images; null is the one that the model found for its target
 file: null
 
 hydra:

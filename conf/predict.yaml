@@ -10,6 +10,7 @@ scales: [1.0]
 tile: null
 overlap: null
 resize: null
+scale: null
 bands: null
 value_range: null
 pages: null
@@ -26,6 +27,6 @@ hydra:
       input        an image, a video, a folder tree or a zip
       output       gets masks/ and overlays/; confidence=true adds confidence/
       flip, scales average over views, as in flip=true 'scales=[0.75,1,1.25]'
-      tile, overlap, resize, bands, value_range, pages: null keeps those of training
+      tile, overlap, resize, scale, bands, value_range, pages: null keeps those of training
 
       $CONFIG

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import load, load_json, make_folders, tiny_data, tiny_overrides
+from helpers import LABELS, load, load_json, make_folders, save, tiny_data, tiny_overrides
 
-from daformer_pl import Predictor
+from daformer_pl import DomainDataModule, ImageSet, Predictor
 from daformer_pl.core.preprocessing import Preprocessing, rescale
 from daformer_pl.inference.checkpoint import load_model
 from daformer_pl.inference.scale_search import best_scale
@@ -22,6 +22,15 @@ def test_objects_come_to_fit_a_crop_and_images_to_fill_one(size, crop, scale):
     found = data.preprocessing.scale
     assert found == data.preprocessing.source_scale and found * size[0] >= 0.85 * crop
     assert found == pytest.approx(max(scale, crop / size[0]), abs=0.01) and data.streams()[0].scale == found
+
+
+def test_a_rare_thin_class_is_not_shrunk_away():
+    for index in range(100):
+        image, mask = np.zeros((400, 400), np.uint8), np.zeros((400, 400), np.uint8)
+        mask[:, 200:], mask[50:350, 100:103] = 1, 2 * (index == 1)
+        save(f"i/{index:03}.png", image + index), save(f"m/{index:03}.png", mask)
+    data = DomainDataModule(LABELS, [ImageSet(images="i", masks="m")], crop=132, magnify=True, holdout_megapixels=0)
+    assert data.preprocessing.scale == 1
 
 
 def test_shrinking_skips_no_pixel():
@@ -58,4 +67,10 @@ def test_the_matched_scale_holds_in_scoring_and_prediction(run, folders, trained
         np.add.at(counts, (load(folders / "val/masks" / image.name), predictor(image)), 1)
     ious = counts.diagonal() / (counts.sum(0) + counts.sum(1) - counts.diagonal())
     assert 100 * ious.mean() == pytest.approx(load_json("run/metrics.json")["miou"], abs=0.01)
+    stage = "checkpoint=run/stages/source/last.ckpt"
+    for name, arguments in {"own": [stage], "other": [stage, "scale=0.3"]}.items():
+        run("evaluate", *arguments, f"output={name}")
+        run("predict", *arguments, f"input={folders / 'val/images/0.png'}", f"output={name}/out")
+    assert load_json("own/metrics.json")["miou"] != load_json("other/metrics.json")["miou"]
+    assert not np.array_equal(load("own/out/masks/0.png"), load("other/out/masks/0.png"))
     assert "scaled by" not in run("train", *command, "data.target.resize=[80,64]", "run_dir=sized")

@@ -6,7 +6,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_bits, finish, load_json, make_folders, start, tiny_overrides, training_state
+from helpers import (
+    assert_same_bits,
+    finish,
+    load_json,
+    make_folders,
+    save,
+    scene,
+    start,
+    tiny_overrides,
+    training_state,
+)
 
 from daformer_pl import UserError
 from daformer_pl.inference.checkpoint import load_model, save_slim
@@ -76,9 +86,25 @@ def test_it_resumes_exactly_even_if_the_file_has_changed(run, trained, folders, 
     assert load_json("run/compare.json") == load_json("whole/compare.json")
 
 
-def test_a_few_labelled_target_images_are_used(run, trained, folders):
+def shared(trained, **preprocessing):
+    model = load_model(trained)
+    how = model.card.preprocessing.model_copy(update=preprocessing)
+    save_slim(model._replace(card=model.card.model_copy(update={"preprocessing": how})), Path("model.safetensors"))
+    return "model.safetensors"
+
+
+def test_it_reads_stacks_and_tiles_as_the_model_does_and_a_resize_replaces_the_old_sites_scale(run, trained, folders):
+    save("stack/a.tif", np.stack([scene(seed)[0][..., 0] for seed in range(3)]), photometric="minisblack")
+    model = shared(trained, pages="images", tile=None, overlap=0, scale=1.5, source_scale=0.75)
+    run("train", *command(folders, model, 1), "data.target.images=stack", "data.target.resize=[80,64]")
+    how = load_model("run").card.preprocessing
+    assert len(load_json("run/data.json")["target"][0]) == 3 and (how.tile, how.scale) == (None, 0.75)
+
+
+def test_a_few_labelled_target_images_are_used_at_the_targets_scale(run, trained, folders):
     few = [f"data.labelled_target.{kind}={folders / 'source' / kind}" for kind in ("images", "masks")]
-    run("train", *command(folders, trained), *few)
+    run("train", *command(folders, shared(trained, scale=1.5, source_scale=0.75)), *few)
+    assert load_model("run").card.preprocessing.source_scale == 1.5
     assert len(load_json("run/data.json")["source"][0]) == 6
 
 

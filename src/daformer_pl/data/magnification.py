@@ -8,26 +8,38 @@ import numpy as np
 from daformer_pl.core.labels import IGNORE
 from daformer_pl.data.planes import histogram
 from daformer_pl.data.reading import Reader
+from daformer_pl.data.streams import some_pixel
 
-MASKS = 32  # of each set
-WINDOW = 2048  # of a larger mask, only the middle is measured
+MASKS, RARE_MASKS = 32, 3  # of each set; of a class that those lack
+WINDOW = 2048  # of a larger mask, only so much is measured
 THICKEST = 1 / 10  # of the crop's side: a disc that is half as wide as the crop
 FILLED = 0.85  # of the crop's side
 LARGEST = 4.0
 
 
+def _measured(mask: np.ndarray, centre: Sequence[int]) -> np.ndarray:
+    """The area and the outline of each value, in a window."""
+    top, left = (max(0, place - WINDOW // 2) for place in centre)
+    mask = np.ascontiguousarray(mask[top : top + WINDOW, left : left + WINDOW])
+    outlines = np.zeros(IGNORE + 1)
+    for one, other in ((mask[1:], mask[:-1]), (mask[:, 1:], mask[:, :-1])):
+        edge = one != other
+        outlines += np.bincount(np.concatenate([one[edge], other[edge]]), minlength=IGNORE + 1)
+    return np.stack([histogram(mask), outlines])
+
+
 def thicknesses(readers: Sequence[Reader]) -> np.ndarray:
     """Each class's area over the length of its outline. Infinite for one that borders on no other."""
-    areas, outlines = np.zeros((2, IGNORE + 1))
+    totals, rng = np.zeros((2, IGNORE + 1)), np.random.default_rng(0)
+    areas, outlines = totals
     for reader in readers:
         for index in range(0, len(reader), -(-len(reader) // MASKS)):
-            mask = reader.mask(index)
-            top, left = (max(0, (side - WINDOW) // 2) for side in mask.shape)
-            mask = np.ascontiguousarray(mask[top : top + WINDOW, left : left + WINDOW])
-            areas += histogram(mask)
-            for one, other in ((mask[1:], mask[:-1]), (mask[:, 1:], mask[:, :-1])):
-                edge = one != other
-                outlines += np.bincount(np.concatenate([one[edge], other[edge]]), minlength=IGNORE + 1)
+            totals += _measured(mask := reader.mask(index), [side // 2 for side in mask.shape])
+    for reader in readers:  # a rare class, which that sample misses, is often the thinnest
+        for label, pixels in enumerate(reader.inventory.class_pixels.T):
+            for index in () if areas[label] else np.flatnonzero(pixels)[:RARE_MASKS].tolist():
+                if centre := some_pixel(mask := reader.mask(index), label, rng):
+                    totals += _measured(mask, centre)
     return np.divide(areas, outlines, out=np.full_like(areas, np.inf), where=outlines > 0)[: len(readers[0].labels)]
 
 

@@ -58,7 +58,7 @@ class Predictor:
         scales: Sequence[float] = (1.0,),
         **preprocessing: Any,
     ) -> Self:
-        """Further arguments (`tile`, `overlap`, `resize`, `select`, `value_range`, `pages`) change `Preprocessing`."""
+        """Further arguments (`tile`, `overlap`, `resize`, `scale`, `select`, …) change `Preprocessing`."""
         network, card, _ = load_for_prediction(checkpoint)
         try:
             network.to(default_device() if device == "auto" else device).eval()

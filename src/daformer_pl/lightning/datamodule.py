@@ -37,7 +37,7 @@ class DomainDataModule(FeedingDataModule):
     crop: the side of a training crop; None suits it to the images.
     crop_range: the least and the most side of such a crop, which then follows the source's images alone.
     magnify: images are scaled so that the source's objects fit a crop and its images fill one, unless they are resized.
-    holdout_megapixels: the most that is held out.
+    holdout_megapixels: the most that is held out; 0 for nothing.
     batch_size: source crops per rank and step, and as many target crops.
     max_class_share: a source crop is redrawn while one class covers this much of it.
     augment: albumentations transforms for the crops of both domains.
@@ -85,7 +85,8 @@ class DomainDataModule(FeedingDataModule):
         has_grey_stacks = _pages(survey.source) == "images" and usual_bands(survey.source) == 3
         if has_grey_stacks and _pages(survey.target) == "bands":  # without masks, only the source can tell
             survey = take([each.model_copy(update={"pages": each.pages or "images"}) for each in target], validation)
-        return survey.with_holdout(self._holdout_megapixels) if survey.source and not self.sets[2] else survey
+        holds_out = survey.source and not self.sets[2] and self._holdout_megapixels != 0
+        return survey.with_holdout(self._holdout_megapixels) if holds_out else survey
 
     @cached_property
     def survey(self) -> Survey:

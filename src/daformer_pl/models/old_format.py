@@ -15,8 +15,8 @@ MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
 _DTYPES = {
     f"{name}Storage": dtype
     for name, dtype in zip(
-        ("Double", "Float", "Half", "Long", "Int", "Short", "Char", "Byte", "Bool"),
-        ("float64", "float32", "float16", "int64", "int32", "int16", "int8", "uint8", "bool"),
+        ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool"),
+        ("float64", "float32", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool"),
         strict=True,
     )
 }
@@ -38,6 +38,8 @@ class _Unpickler(pickle.Unpickler):
         match module, name:
             case "collections", "OrderedDict":
                 return OrderedDict
+            case "torch", "Size":
+                return tuple
             case "torch._utils", "_rebuild_tensor" | "_rebuild_tensor_v2":
                 return lambda key, offset, size, stride, *_: _Stored(key, offset, size, stride)
             case "torch._utils", "_rebuild_parameter":
@@ -77,6 +79,8 @@ def read_old_format(path: Path) -> object:
     def restored(value: object) -> object:
         if isinstance(value, _Stored):
             return storages[value.key].as_strided(value.size, value.stride, value.offset)
+        if isinstance(value, list | tuple):
+            return [restored(each) for each in value]
         return {key: restored(each) for key, each in value.items()} if isinstance(value, dict) else value
 
     return restored(content)

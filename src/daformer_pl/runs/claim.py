@@ -19,6 +19,7 @@ from daformer_pl.core.keys import flattened, is_free, is_place
 from daformer_pl.core.options import Config
 from daformer_pl.core.run_folder import RunFolder
 from daformer_pl.methods.base import METHODS
+from daformer_pl.reporting.comparison_page import PAGE, RESULT
 from daformer_pl.runs.launcher import is_first_process
 from daformer_pl.runs.settings import Settings
 
@@ -110,7 +111,8 @@ def require_same_run(folder: RunFolder, config: Config) -> None:
     """A start that never reached a checkpoint has nothing to lose, so its settings may be corrected."""
     if not folder.record():
         results = folder.config_file, folder.metrics_file, folder.history_file, folder.data_file, folder.checkpoint
-        if taken := next((path for path in results if path.exists()), None):
+        comparison = folder.path / RESULT, folder.path / PAGE
+        if taken := next((path for path in (*results, *comparison) if path.exists()), None):
             raise UserError(f"{taken} is not from a training run, and would be overwritten. Choose another run_dir.")
         return
     if not folder.has_checkpoint and folder.record()["status"] != "finished":

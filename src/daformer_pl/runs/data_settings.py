@@ -132,6 +132,12 @@ class DataSettings(Options):
         given = fixed or Preprocessing()
         return given.changed(self.value_range, select=self.bands, tile=self.tile, overlap=self.overlap)
 
+    def _inherited(self, model: Preprocessing, has_source: bool) -> Preprocessing:
+        """Labelled crops have one scale, which those of the target must share with its other images."""
+        if self.target.get("resize") or (has_source and self.sets("labelled_target")):
+            model = model.changed(scale=model.source_scale)
+        return model.changed(source_scale=model.scale) if self.sets("labelled_target") else model
+
     def datamodule(
         self,
         seed: int,
@@ -142,8 +148,11 @@ class DataSettings(Options):
     ) -> DomainDataModule:
         """`preprocessing` is that of the run which is resumed. With what is `inherited`, it needs no labels."""
 
+        pages = self.pages or (inherited.preprocessing.pages if inherited else None)
+        given = self.model_copy(update={"pages": pages})
+
         def sets(role: str) -> list[ImageSet]:
-            return [each.model_copy(update={"settled": preprocessing is not None}) for each in self.sets(role)]
+            return [each.model_copy(update={"settled": preprocessing is not None}) for each in given.sets(role)]
 
         rcs = dict(self.rcs)
         applies = rcs.pop("in_baselines", False) or adapt
@@ -155,6 +164,7 @@ class DataSettings(Options):
             raise UserError(f"Pass data.target.images=DIR: the images on which to learn from {inherited.path}.")
         labels = inherited.agreed(self.classes and self.labels()) if inherited else self.labels(train_on)
         has_source = train_on != "labelled_target" and bool(self.sets(train_on))
+        of_model = self._inherited(inherited.preprocessing, has_source) if inherited else None
         return DomainDataModule(
             labels,
             labelled,
@@ -163,14 +173,14 @@ class DataSettings(Options):
             crop=self.crop,
             crop_range=self.crop_range,
             magnify=self.magnify,
-            holdout_megapixels=self.holdout_megapixels,
+            holdout_megapixels=self.holdout_megapixels if has_source else 0,
             batch_size=self.batch_size,
             rcs=sampling,
             max_class_share=self.max_class_share,
             augment=self.augment,
             zoom=self.zoom,
             symmetries=self.symmetries and (inherited.symmetries if inherited and not has_source else True),
-            preprocessing=preprocessing or self.preprocessing(inherited.preprocessing if inherited else None),
+            preprocessing=preprocessing or self.preprocessing(of_model),
             workers=self.workers,
             cache_gb=self.cache_gb,
             seed=seed,

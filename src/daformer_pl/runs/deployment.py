@@ -33,6 +33,7 @@ class PredictSettings(Options):
     tile: PositiveInt | None
     overlap: NonNegativeInt | None
     resize: tuple[PositiveInt, PositiveInt] | None
+    scale: Annotated[float, Field(gt=0, le=16)] | None
     bands: tuple[NonNegativeInt, ...] | None
     value_range: tuple[float, float] | None
     pages: Pages | None
@@ -58,7 +59,7 @@ def predict(config: Config) -> None:
     options = settings.model_dump(
         include={"device", "precision", "flip", "scales", "tile", "overlap", "resize", "value_range", "pages"}
     )
-    predictor = Predictor.load(settings.checkpoint, select=settings.bands, **options)
+    predictor = Predictor.load(settings.checkpoint, select=settings.bands, scale=settings.scale, **options)
     writer = PredictionWriter(predictor, settings.output, settings.overlays, settings.confidence, settings.batch_size)
     count = writer.run(settings.input)
     log.info("The masks of %d of %d inputs are in %s.", count - len(writer.failures), count, settings.output / "masks")

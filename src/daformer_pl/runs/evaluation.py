@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from omegaconf import OmegaConf
+from pydantic import PositiveFloat
 
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.keys import is_free
@@ -36,6 +37,7 @@ class EvaluateSettings(Options):
     checkpoint: UserPath
     output: UserPath
     submission: bool
+    scale: PositiveFloat | None
     trainer: TrainerSettings
 
 
@@ -113,6 +115,8 @@ def evaluate(config: Config, given_keys: list[str]) -> None:
         require_ours(RunFolder(settings.output).metrics_file, b'"network": "student"')
         require_own_sheets(settings.output)
     model = load_for_prediction(settings.checkpoint)
+    how = model.card.preprocessing.changed(scale=settings.scale)
+    model = model._replace(card=model.card.model_copy(update={"preprocessing": how}))
     training = _training(model.card, run_of(settings.checkpoint))
     if settings.trainer.precision == "auto" and "trainer.precision" not in given_keys:
         settings = settings.model_copy(
@@ -132,7 +136,8 @@ def _score(
     settings: EvaluateSettings, model: TrainedModel, data: DataSettings, validation: list[ImageSet], training: Training
 ) -> None:
     labels = _labels(data, model.card)
-    source = [] if validation else data.sets(training.train_on)  # its held-out part is scored, as in training
+    is_held_out = not validation and training.train_on != "labelled_target"
+    source = data.sets(training.train_on) if is_held_out else []  # its held-out part is scored, as in training
     if not validation and not source:
         raise UserError("Name what to score: data.val.images=DIR data.val.masks=DIR, or data.val.dataset=NAME.")
     preprocessing = data.preprocessing(model.card.preprocessing)

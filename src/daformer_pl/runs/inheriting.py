@@ -27,6 +27,6 @@ class Inheritance(NamedTuple):
 
 
 def inheritance(card: Card, path: Path | None, keeps_network: bool) -> Inheritance:
-    keys = _VALUES | _WINDOWS if keeps_network and card.preprocessing.tile else _VALUES
-    how = Preprocessing.parse(card.preprocessing.model_dump(include=keys, exclude_none=True))
+    values = card.preprocessing.model_dump(include=_VALUES, exclude_none=True)
+    how = Preprocessing.parse(values | card.preprocessing.model_dump(include=_WINDOWS if keeps_network else set()))
     return Inheritance(path, card.labels, how, card.symmetries)

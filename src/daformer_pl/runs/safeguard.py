@@ -33,13 +33,15 @@ class SafeModel(NamedTuple):
     name: str
     path: Path
     network: Segmentor
+    scale: float  # of its file
 
 
 def safe_model(path: Path, module: DAFormerModule) -> SafeModel:
     """A source-free run has its own copy, since the file is not the run's and may have changed."""
+    network, card, _ = load_model(path)
     if isinstance(module.method, SourceFree):
-        return SafeModel(STARTING, path, cast(Segmentor, module.method.start.network))
-    return SafeModel(SOURCE, path, load_model(path).network)
+        return SafeModel(STARTING, path, cast(Segmentor, module.method.start.network), card.preprocessing.scale)
+    return SafeModel(SOURCE, path, network, card.preprocessing.scale)
 
 
 def decide(comparison: Comparison) -> tuple[str, str]:
@@ -86,6 +88,8 @@ def defend(
         with atomic_write(folder.checkpoint) as file:
             torch.save(content, file)
     named = other.relative_to(folder.path) if other.is_relative_to(folder.path) else other
-    kept = f"The other is {named}, and {PAGE} shows both."
+    scale = module.preprocessing.scale
+    rescaled = f" with scale={scale:g}" if delivered == ADAPTED and scale != safe.scale else ""
+    kept = f"The other is {named}{rescaled}, and {PAGE} shows both."
     folder.update_record(delivered=delivered, verdict=f"{verdict} {kept}")
     return delivered != ADAPTED
