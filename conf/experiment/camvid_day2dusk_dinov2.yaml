@@ -10,7 +10,6 @@ data:
   crop: 198
   rcs: {temperature: 0.1, min_pixels: null, uniform_share: 0.5, aim: true, rare_below: 1.0}
 loss:
-  self_training: {policy: aligned}
   feature_distance: {weight: 0.0}
 schedule: {steps: 1200}
 trainer: {validate_every: "${schedule.steps}"}

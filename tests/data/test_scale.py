@@ -51,6 +51,10 @@ def test_the_search_finds_the_peak(peak, likely, least, expected):
     assert best_scale(score, 1, likely, least) == expected
 
 
+def test_a_gain_as_small_as_chance_keeps_the_sources_scale():
+    assert best_scale(lambda scale: 0.8 + 0.015 * (scale < 1), 1, 1, 0.01) == 1
+
+
 def test_a_flat_score_keeps_the_sources_scale():
     assert best_scale(lambda scale: 0.8 + 0.001 * math.log2(scale), 0.5, 2, 0.01) == 0.5
 

@@ -17,6 +17,7 @@ from daformer_pl.models.segmentor import MIN_SIDE, Segmentor
 STEP = 2**0.5
 REACH = -4, 2  # steps from the source's own scale, or from the scale that makes the images equally large
 COST_OF_A_STEP = 0.002, 0.006  # of shrinking, and of enlarging, which also makes every prediction slower
+LEAST_GAIN = 0.02  # chance gives about half of this, and a target of 2.5 times the size five times as much
 BATCH = 4
 
 
@@ -57,4 +58,5 @@ def best_scale(score: Callable[[float], float], own: float, likely: float, least
         return step if best == step else climbed(best)
 
     starts = [0, *([min(max(equal, lowest), highest)] if abs(equal) > 1 else [])]
-    return round(own * STEP ** max(map(climbed, starts), key=worth), 3)
+    best = max(map(climbed, starts), key=worth)
+    return round(own * STEP**best, 3) if worth(best) - worth(0) >= LEAST_GAIN else own
