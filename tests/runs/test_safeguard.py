@@ -47,6 +47,12 @@ def test_a_holdout_score_does_not_pass_for_the_targets(run, folders, trained):
     assert load_json("again/metrics.json")["miou"] == load_json("run/metrics.json")["miou"]
 
 
+@pytest.mark.parametrize(("lead", "delivered"), [(-1, "starting"), (0.5, "starting"), (2, "adapted")])
+def test_a_model_in_the_field_is_replaced_only_on_evidence(lead, delivered):
+    facts = {"names": ["starting", "adapted"], "shares": np.full((2, 2), 0.5)}
+    assert safeguard.decide(SimpleNamespace(**facts, lead=lambda *_: lead, doubt=lambda *_: None))[0] == delivered
+
+
 @pytest.mark.parametrize(
     ("lead", "share", "delivered"),
     [(-3, 0.1, "source-trained"), (0, 0.11, "adapted"), (2, 0.2, "source-trained"), (9, 0.2, "adapted")],

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 SOURCE, STARTING, ADAPTED = "source-trained", "starting", "adapted"
 WINDOWS = 32
 HARM = 2.0  # points by which the source-trained model leads; self-training flatters the other
+WORTH_REPLACING = 1.0  # points by which the adapted model must lead a finished one, having had no labels to hold it
 DRIFT = 0.18  # the mean log ratio of the classes' shares: a lone foreground that grows by over a third
 SMALL_SHARE = 0.005
 
@@ -49,6 +50,8 @@ def decide(comparison: Comparison) -> tuple[str, str]:
     (safe, _), lead, shares = comparison.names, comparison.lead(1, 0), comparison.shares
     if lead <= -HARM:
         return safe, "adaptation seems to have harmed it: the evidence without labels is worse for the adapted one"
+    if safe == STARTING and lead < WORTH_REPLACING:
+        return safe, "nothing shows that adaptation improved it"
     drift = np.abs(np.diff(np.log(shares[:, shares.max(0) > SMALL_SHARE] + SMALL_SHARE / 10), axis=0)).mean()
     if lead < MARGIN and drift > DRIFT:
         return safe, "adaptation changed the classes' shares a great deal, with little evidence that this is right"
