@@ -21,7 +21,9 @@ def test_the_readme_example_trains_without_hydra():
     assert Predictor.load("model.ckpt")("target/images/0.png").shape == (64, 80)
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "source", [pytest.param("wheel", marks=pytest.mark.ci), pytest.param("git", marks=pytest.mark.slow)]
+)
 def test_installed_outside_the_checkout_it_runs_the_demo_and_a_plugin(source, tmp_path):
     package = f"git+{ROOT.as_uri()}"
     if source == "wheel":

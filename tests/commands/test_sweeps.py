@@ -20,6 +20,7 @@ def run_folders():
     return sorted(path for path in Path("run").iterdir() if path.is_dir() and not path.name.startswith("."))
 
 
+@pytest.mark.ci
 def test_two_by_two_on_two_ranks_gives_four_runs_and_one_report(folders):
     grid = ["loss.feature_distance.weight=0,0.005", "data.rcs.temperature=0.01,1"]
     sweep(folders, *grid, "data.things=[box]", "trainer.devices=2")
@@ -29,6 +30,7 @@ def test_two_by_two_on_two_ranks_gives_four_runs_and_one_report(folders):
     assert (list(heat_map.rows), heat_map.temperatures) == (["0", "0.005"], ["0.01", "1"])
 
 
+@pytest.mark.ci
 def test_one_failed_job_loses_no_other_and_a_second_start_finishes_it(folders):
     choice = f"data.target.images=late,'{folders}/target/images'"
     assert "failed with exit code 1" in sweep(folders, choice, code=1)

@@ -48,7 +48,7 @@ def test_it_needs_only_a_shared_model_and_the_target(run, trained, folders):
     assert set(load_json("run/compare.json")["ranking"]) == {"starting", "adapted"}
     run("evaluate", "checkpoint=run", "output=again")
     assert load_json("again/metrics.json")["miou"] == load_json("run/metrics.json")["miou"]
-    assert "model.safetensors" in run("report", "run", trained)
+    assert "This run delivers its" in run("report", "run", trained)
 
 
 def test_a_ruinous_run_delivers_the_model_that_it_began_from(run, trained, folders):

@@ -93,10 +93,10 @@ def test_saved_and_loaded_it_predicts_the_same(fields, tmp_path):
     assert torch.equal(load_model(tmp_path / "model.safetensors").network.eval()(images), network(images))
 
 
-# Exporting takes seconds, so networks that are built of the same layers as others are left to the slow tests.
-ALIKE = "segformer_256", "upernet_256", "daformer_no_dsc", "daformer_context_f4", "deeplabv2_four", "proda_normed"
+# Exporting takes seconds, so only the presets' usual decoders are in the default tests.
+USUAL = "daformer", "fine_ln", "light"
 EXPORTED = [
-    pytest.param(each, marks=pytest.mark.slow) if isinstance(each, dict) and each["decoder"] in ALIKE else each
+    pytest.param(each, marks=pytest.mark.ci) if isinstance(each, dict) and each["decoder"] not in USUAL else each
     for each in NETWORKS
 ]
 

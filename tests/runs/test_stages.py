@@ -55,6 +55,7 @@ def test_a_stage_begins_with_the_student_of_the_one_before(run, command):
     assert moved.median() == pytest.approx(0.01, rel=0.02)  # one step of Adam at the decoder's rate
 
 
+@pytest.mark.ci
 def test_a_head_and_a_second_optimiser_train_through_stages_on_two_ranks(command):
     arguments = "-m", "daformer_pl.train", *command[1:], "trainer.devices=2", "logger=wandb", "logger.offline=true"
     finish(start(*arguments, env={"STOP_AT": "adapt 0"}), 128 + signal.SIGUSR1)
