@@ -93,7 +93,7 @@ def test_it_trains_from_the_quick_preset_and_predicts_from_images_alone(run, com
 @pytest.mark.parametrize(
     ("method", "places"),
     [
-        ("cbst", ["step 2", "label 2", "step 5", "label 1", "stage", "step 7"]),
+        ("cbst", ["step 2", "label 2", "step 5", "stage", "label 1", "step 7"]),
         ("proda", ["step 1", "label 2", "step 3", "label 3", "step 5", "stage", "step 7"]),
         ("corda", ["step 1", "step 5"]),
     ],
