@@ -13,6 +13,7 @@ from daformer_pl.core.batch import INVERSE_DEPTH, PROBABILITIES, TRUSTED, Crops,
 from daformer_pl.core.labels import CITYSCAPES
 from daformer_pl.methods import cbst, corda, proda
 from daformer_pl.uda.augment import NO_AUGMENTATION
+from daformer_pl.uda.prototypes import class_sums, summed_means
 from daformer_pl.uda.rand_augment import COLOUR_CHANGES, GREY, WARPS, warped
 from daformer_pl.uda.terms import summed_by_name
 
@@ -100,7 +101,7 @@ def test_proda_warm_up():
 @torch.no_grad()
 def test_proda_first_prototypes():
     heads, _, _, embedding, _ = cases.small_network().embedding_pass(WHOLE)
-    total = proda.summed_means(proda.class_sums(embedding, heads[0].logits, torch.ones_like(embedding[:, 0])))
+    total = summed_means(class_sums(embedding, heads[0].logits, torch.ones_like(embedding[:, 0])))
     assert_near(total[:, :-1] / total[:, -1:].clamp(min=1), "first prototypes")
 
 

@@ -28,12 +28,12 @@ from daformer_pl.methods.base import (
 from daformer_pl.methods.labelling import Labelling
 from daformer_pl.methods.source import SourceStage
 from daformer_pl.models.segmentor import Segmentor
+from daformer_pl.uda.prototypes import class_sums, nearness, summed_means
 from daformer_pl.uda.rand_augment import strong_view
 from daformer_pl.uda.teacher import Frozen, NoisyTeacher
 from daformer_pl.uda.terms import Losses, View, distance_from_uniform, mean_where
 from daformer_pl.uda.views import Inputs, target_view
 
-FEWEST_CELLS = 10  # of a class in an image, to count toward its prototype
 FINEST_EMBEDDING = 4  # pixels a side of a cell; finer ones would take too much memory
 REVERSE_PENALTY = 9.210340371976184  # -log(1e-4), which stands for -log(0)
 
@@ -134,27 +134,6 @@ class WarmUp(_ProDAStage):
             "adversarial": self.settings.warm_up.adversarial * verdict.square().mean(),
             "critic": (self.critic(shown.detach()).float() - 1).square().mean(),
         }
-
-
-def class_sums(embedding: Tensor, logits: Tensor, counted: Tensor) -> Tensor:
-    """B×K×(C + 1): the summed embeddings of the cells predicted as each class, and last their number."""
-    with torch.autocast(embedding.device.type, enabled=False):
-        members = (F.one_hot(logits.argmax(1), logits.shape[1]) * counted[..., None]).flatten(1, 2).mT.float()
-        return torch.cat([members @ embedding.flatten(2).mT.float(), members.sum(2, keepdim=True)], dim=2)
-
-
-def summed_means(sums: Tensor) -> Tensor:
-    """K×(C + 1), from `class_sums`: the summed means of the images that show enough of a class, and their number."""
-    counts = sums[..., -1:]
-    return (sums / counts.clamp(min=1) * (counts >= FEWEST_CELLS)).sum(0)
-
-
-def nearness(embedding: Tensor, prototypes: Tensor) -> Tensor:
-    """B×K×h×w: minus the distance of each cell from each prototype."""
-    with torch.autocast(embedding.device.type, enabled=False):
-        cells = embedding.float().permute(0, 2, 3, 1)
-        distances = torch.cdist(cells.flatten(0, 2), prototypes, compute_mode="use_mm_for_euclid_dist")
-        return -distances.view(*cells.shape[:3], -1).permute(0, 3, 1, 2)
 
 
 def _seen_by(teacher: Frozen, images: Tensor) -> Prediction:
