@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import tifffile
 import torch
+from scipy.io import savemat
 
 from daformer_pl import Architecture, build_segmentor
 from daformer_pl.core.drawing import save_picture
@@ -34,6 +35,16 @@ def streets(root: Path, count: int = 2) -> Path:
             save_picture(root / f"cityscapes/leftImg8bit/{split}/a/a_{index}_leftImg8bit.png", image)
             save_picture(root / f"cityscapes/gtFine/{split}/a/a_{index}_gtFine_labelIds.png", ids[mask])
     return root
+
+
+def depths(root: Path, count: int = 2) -> None:
+    """For the training images of `streets`."""
+    (root / "cityscapes/depth/train/a").mkdir(parents=True, exist_ok=True)
+    (root / "gta/disparity").mkdir(exist_ok=True)
+    for index in range(count):
+        cv2.imwrite(str(root / f"gta/disparity/{index:05}.png"), (scene(index, 1914, 1052)[1] + np.uint16(1)) * 1000)
+        metres = (scene(index + count, 1024, 512)[1] + np.float32(1)) * 5
+        savemat(root / f"cityscapes/depth/train/a/a_{index}_depth_stereoscopic.mat", {"depth_map": metres})
 
 
 def folders(root: Path, count: int, side: int) -> Path:

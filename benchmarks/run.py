@@ -74,6 +74,8 @@ class Benchmarks:
     def __init__(self, data_root: Path | None, overrides: list[str]) -> None:
         self.streets = data_root or inputs.streets(Path("streets"))
         self.overrides = overrides
+        if not data_root:
+            inputs.depths(self.streets)
 
     def _train(self, title: str, *overrides: str, steps: int = 7) -> None:
         """The median step of the run's second half, loading included."""
@@ -113,6 +115,14 @@ class Benchmarks:
 
     def hrda(self) -> None:
         self._train("gta2cs_mic_hrda", "experiment=gta2cs_mic_hrda", steps=2)
+
+    def proda(self) -> None:
+        start = inputs.model(Path("proda.safetensors"), Preprocessing(), encoder="resnet101_proda", decoder="proda")
+        alone = f"init={start}", "loss.warm_up.length=0", "loss.distilling.stages=0"
+        self._train("gta2cs_proda, denoising", "experiment=gta2cs_proda", *alone, steps=4)
+
+    def corda(self) -> None:
+        self._train("gta2cs_corda", "experiment=gta2cs_corda", steps=4)
 
     def networks(self) -> None:
         """One student pass, forward and backward, on two crops."""

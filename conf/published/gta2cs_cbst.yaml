@@ -21,6 +21,9 @@ loss:
   target_images: 505
   source_share: 0.966538
   rounds: 3
+  portion: 0.2
+  portion_growth: 0.05
+  largest_portion: 0.5
   round_growth: 0.0453
   source_crops: 0.543
   source_crops_growth: 0.019

@@ -41,6 +41,12 @@ def test_the_stages_are_the_published_ones_also_as_a_row_of_the_comparison(name)
     assert in_sweep.model_copy(update={"name": name, "row": None, "sweep": None}) == found
 
 
+@pytest.mark.parametrize("name", ["gta2cs_cbst", "synthia2cs_cbst"])
+def test_cbst_labels_the_published_portions(name):
+    found = settings(f"experiment={name}").chosen.settings
+    assert (found.portion, found.portion_growth, found.largest_portion) == (0.2, 0.05, 0.5)
+
+
 @pytest.fixture(scope="module")
 def look_alike(tmp_path_factory):
     root = tmp_path_factory.mktemp("public")

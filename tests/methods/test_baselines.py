@@ -46,7 +46,13 @@ def command(folders):
         for image in (folders / part / "images").iterdir():
             save(folders / part / "depth" / image.name, load(image)[..., 0].astype(np.uint16) * 100)
     options = {
-        "cbst": ["loss.target_images=2", "loss.spatial_prior=true", "loss.mrkld=0.01", "loss.rare_share=0.3"],
+        "cbst": [
+            "loss.rounds=3",
+            "loss.target_images=2",
+            "loss.spatial_prior=true",
+            "loss.mrkld=0.01",
+            "loss.rare_share=0.3",
+        ],
         "proda": [
             "loss.flip=true",
             "loss.denoising.length=0.2",

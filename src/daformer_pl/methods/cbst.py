@@ -72,15 +72,15 @@ class CBST(SourceStage):
 
         rare_class_sampling: bool = False  # it makes false rare pixels, which the thresholds then turn into labels
         source_share: Annotated[float, Field(ge=0, lt=1)] = 0.5
-        rounds: PositiveInt = 3
+        rounds: PositiveInt = 4
         round_growth: Weight = 0.0
-        round_rate: PositiveFloat = 0.5
+        round_rate: PositiveFloat = 1.0
         round_schedule: Config = Field(default_factory=dict)
         round_cropping: Cropping | None = None
         augmentation: Augmentation = Augmentation()
-        portion: Annotated[float, Field(gt=0, le=1)] = 0.2
-        portion_growth: Weight = 0.05
-        largest_portion: Annotated[float, Field(gt=0, le=1)] = 0.5
+        portion: Annotated[float, Field(gt=0, le=1)] = 0.5
+        portion_growth: Weight = 0.1
+        largest_portion: Annotated[float, Field(gt=0, le=1)] = 0.9
         source_crops: Share = 0.5
         source_crops_growth: Weight = 0.0
         target_images: PositiveInt | None = None
