@@ -17,7 +17,7 @@ scale: 1.0 # multiplies every resize
 crop: null # null suits it to the images, up to 512
 crop_range: null # [least, most] side of a suited crop, which then follows the source's images alone
 magnify: false # shrink images whose objects overflow a crop, and enlarge those that do not fill one
-match_scale: false # before adapting a trained model, find the scale at which it sees the target best
+match_scale: false # find the scale at which the target's objects look as large as the source's
 holdout_megapixels: null # the most that is held out of the source to be scored, where there is no val
 tile: null # larger images are predicted in windows; null is twice the crop
 overlap: null # null is an eighth of the tile

@@ -33,6 +33,35 @@ def test_a_rare_thin_class_is_not_shrunk_away():
     assert data.preprocessing.scale == 1
 
 
+def squares(folder, side):
+    """The image's grey is the side, which tells the sets apart."""
+    cells = np.arange(320) % (2 * side) < side
+    save(f"{folder}/images/0.png", np.full((320, 320), side, np.uint8))
+    save(f"{folder}/masks/0.png", np.uint8(cells[:, None] & cells))
+    return {"images": f"{folder}/images", "masks": f"{folder}/masks"}
+
+
+@pytest.mark.parametrize(("side", "scale"), [(32, 0.25), (4, 2), (10, 1)])
+def test_labelled_images_of_the_target_are_seen_with_objects_of_the_sources_size(side, scale):
+    sets = [ImageSet(**squares("source", 8)), ImageSet(**squares("few", side), of_target=True)]
+    data = DomainDataModule(LABELS, sets, crop=64, match_scale=True, holdout_megapixels=0)
+    assert data.preprocessing.source_scale == 1 and data.preprocessing.scale == pytest.approx(scale, rel=0.1)
+    crops = data.streams()[0].batch(range(16))
+    edges = (crops.labels.diff(dim=2) != 0).sum(2).amax(1).float()
+    is_few = crops.images[:, 0, 0, 0] == side
+    assert edges[is_few].mean() == pytest.approx(edges[~is_few].mean().item(), rel=0.25)
+
+
+def test_the_scale_that_labels_tell_is_kept_for_prediction_unless_turned_off(run, folders):
+    large = make_folders(Path("large"), size=(192, 240))
+    few = [f"data.labelled_target.{kind}={large / 'val' / kind}" for kind in ("images", "masks")]
+    command = *tiny_overrides(folders, experiment="folders"), *few, "data.crop=48", "data.magnify=false"
+    assert "The target is scaled by 0.3" in run("check", *command)
+    assert "images are scaled by 0.3" in run("train", *command)
+    assert load_model("run").card.preprocessing.scale == pytest.approx(1 / 3, rel=0.2)
+    assert "The target is scaled" not in run("check", *command, "data.match_scale=false")
+
+
 def test_shrinking_skips_no_pixel():
     stripes = np.zeros((64, 64, 1), np.uint8)
     stripes[::8] = 200

@@ -19,6 +19,7 @@ from helpers import (
 )
 
 from daformer_pl import UserError
+from daformer_pl.data.streams import SourceStream
 from daformer_pl.inference.checkpoint import load_model, save_slim
 from daformer_pl.methods.source_free import SourceFree
 from daformer_pl.uda.teacher import Teacher
@@ -101,10 +102,12 @@ def test_it_reads_stacks_and_tiles_as_the_model_does_and_a_resize_replaces_the_o
     assert len(load_json("run/data.json")["target"][0]) == 3 and (how.tile, how.scale) == (None, 0.75)
 
 
-def test_a_few_labelled_target_images_are_used_at_the_targets_scale(run, trained, folders):
+def test_a_few_labelled_target_images_are_used_at_the_targets_scale(run, trained, folders, monkeypatch):
     few = [f"data.labelled_target.{kind}={folders / 'source' / kind}" for kind in ("images", "masks")]
+    scales, scale_of = set(), SourceStream._scale_of
+    monkeypatch.setattr(SourceStream, "_scale_of", lambda *given: scales.add(scale_of(*given)) or scale_of(*given))
     run("train", *command(folders, shared(trained, scale=1.5, source_scale=0.75)), *few)
-    assert load_model("run").card.preprocessing.source_scale == 1.5
+    assert scales == {1.5}
     assert len(load_json("run/data.json")["source"][0]) == 6
 
 

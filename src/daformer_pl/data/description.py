@@ -28,6 +28,7 @@ class ImageSet(Options):
     mask_orientation: how a mask without an EXIF tag lies on an image that has one.
     settled: a run has begun on these files, so those with two readings keep the one that it began with.
     resize: long and short side to scale to; a public set has its own. `scale` multiplies it.
+    of_target: it is a labelled set of the target, so is trained on at the target's scale.
     weight: its share of the draws among several sets. Those without one share a weight of 1 by their sizes.
     margins: top, bottom, left and right pixels of the resized image whose pseudo-labels are not trusted.
     """
@@ -52,6 +53,7 @@ class ImageSet(Options):
     settled: bool = False
     resize: tuple[PositiveInt, PositiveInt] | None = None
     scale: PositiveFloat = 1.0
+    of_target: bool = False
     weight: PositiveFloat | None = None
     margins: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, NonNegativeInt] = (0, 0, 0, 0)
 

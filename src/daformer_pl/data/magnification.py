@@ -1,4 +1,4 @@
-"""How large the network sees the source: its objects must fit a crop, and its images should fill one."""
+"""How large the network sees labelled images: their objects must fit a crop, and they should fill one."""
 
 import math
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ WINDOW = 2048  # of a larger mask, only so much is measured
 THICKEST = 1 / 10  # of the crop's side: a disc that is half as wide as the crop
 FILLED = 0.85  # of the crop's side
 LARGEST = 4.0
+LEAST_FILLED = 0.7  # of the crop's side, by the target's images
+CLEARLY = 1.5  # times as thick; other scenes of one scale differ by less
 
 
 def _measured(mask: np.ndarray, centre: Sequence[int]) -> np.ndarray:
@@ -47,3 +49,19 @@ def find_magnification(thinnest: float, short_side: float, crop: int) -> float:
     """A power of √2 while the thinnest class decides. The images' typical side overrules that."""
     fitting = 2 ** (round(2 * math.log2(THICKEST * crop / thinnest)) / 2) if THICKEST * crop < thinnest < np.inf else 1
     return round(fitting if fitting * short_side >= FILLED * crop else min(crop / short_side, LARGEST), 3)
+
+
+def matching_scale(source: Sequence[Reader], target: Sequence[Reader], own: float, least: float) -> float:
+    """At which the labelled `target` has objects as thick as the `source` has at its `own`, if most classes agree.
+
+    The commonest class is taken for the space between objects, which says nothing of their size.
+    """
+    background = np.sum([reader.inventory.class_pixels.sum(0, dtype=np.int64) for reader in source], axis=0).argmax()
+    pairs = np.delete([thicknesses(source), thicknesses(target)], background, axis=1)
+    ratios = np.divide(*pairs[:, np.isfinite(pairs).all(0)])
+    if not len(ratios):
+        return own
+    low, middle, high = np.exp(np.quantile(np.log(ratios), [0.25, 0.5, 0.75])).tolist()
+    if low < CLEARLY and high > 1 / CLEARLY:
+        return own
+    return round(max(own * min(middle, LARGEST), min(least, own)), 3)

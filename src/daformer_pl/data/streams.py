@@ -72,7 +72,7 @@ class TargetStream:
         rng = np.random.default_rng([self.seed, self.stream, index])
         which = int(rng.choice(len(self.readers), p=self.shares))
         reach = (2 ** rng.uniform(-self.zoom, self.zoom) if self.zoom else 1) / self._enlargement(rng)
-        rows, columns = (max(1, round(length / self.scale * reach)) for length in self.shape)
+        rows, columns = (max(1, round(length / self._scale_of(which) * reach)) for length in self.shape)
         side = rows, columns
         number, box, (image, labels, regions) = self._cut(which, side, rng)
         axes = self._axes(which, number, box, side) if with_places else []
@@ -83,6 +83,9 @@ class TargetStream:
         if not with_places:
             return arrays, Origin(which, number, box, None)
         return arrays[:-2], Origin(which, number, box, np.dstack(arrays[-2:]))
+
+    def _scale_of(self, which: int) -> float:
+        return self.scale
 
     def _enlargement(self, rng: np.random.Generator) -> float:
         (low, high), step = self.scales, self.cropping.scale_step
@@ -152,10 +155,14 @@ class SourceStream(TargetStream):
         zoom: float = 0,
         scale: float = 1,
         cropping: Cropping | None = None,
+        target_scale: float = 1,
     ) -> None:
         super().__init__(readers, crop, transforms, seed, maps, zoom, scale, cropping)
-        self.max_class_share = max_class_share
+        self.max_class_share, self.target_scale = max_class_share, target_scale
         self.samplers = [ClassSampler(reader.inventory.class_pixels, rcs) if rcs else None for reader in readers]
+
+    def _scale_of(self, which: int) -> float:
+        return self.target_scale if self.readers[which].inventory.image_set.of_target else self.scale
 
     def _cut(self, which: int, side: Size, rng: np.random.Generator) -> Cut:
         reader, sampler = self.readers[which], self.samplers[which]

@@ -87,6 +87,12 @@ class Survey:
         return [*self.source, *self.target, *self.validation]
 
     @property
+    def labelled_domains(self) -> tuple[list[Inventory], list[Inventory]]:
+        """The source's own sets, and the labelled ones of the target. Without the first, the second stand for them."""
+        own, few = ([each for each in self.source if each.image_set.of_target == kind] for kind in (False, True))
+        return (own, few) if own else (few, [])
+
+    @property
     def class_pixels(self) -> np.ndarray:
         return np.sum([inventory.class_pixels.sum(0, dtype=np.int64) for inventory in self.source], axis=0)
 

@@ -18,7 +18,7 @@ from daformer_pl.data.cache import ArrayCache
 from daformer_pl.data.consistency import usual_bands
 from daformer_pl.data.description import ImageSet
 from daformer_pl.data.inventory import Inventory
-from daformer_pl.data.magnification import find_magnification, thicknesses
+from daformer_pl.data.magnification import LEAST_FILLED, find_magnification, matching_scale, thicknesses
 from daformer_pl.data.reading import Reader
 from daformer_pl.data.sampling import RareClassSampling
 from daformer_pl.data.stored import LabelledStream, LabelStore, TargetImages
@@ -37,6 +37,7 @@ class DomainDataModule(FeedingDataModule):
     crop: the side of a training crop; None suits it to the images.
     crop_range: the least and the most side of such a crop, which then follows the source's images alone.
     magnify: images are scaled so that the source's objects fit a crop and its images fill one, unless they are resized.
+    match_scale: if a labelled set is `of_target`, the target is scaled so that its objects are the source's size.
     holdout_megapixels: the most that is held out; 0 for nothing.
     batch_size: source crops per rank and step, and as many target crops.
     max_class_share: a source crop is redrawn while one class covers this much of it.
@@ -58,6 +59,7 @@ class DomainDataModule(FeedingDataModule):
         crop: int | None = None,
         crop_range: tuple[int, int] | None = None,
         magnify: bool = False,
+        match_scale: bool = False,
         holdout_megapixels: float | None = None,
         batch_size: int = 2,
         rcs: RareClassSampling | None = RareClassSampling(),  # noqa: B008 (immutable)
@@ -76,7 +78,7 @@ class DomainDataModule(FeedingDataModule):
         self.zoom, self._symmetries = zoom, symmetries
         self.seed, self.cache = seed, ArrayCache(cache_gb)
         self._crop_range, self._magnify, self._holdout_megapixels = crop_range, magnify, holdout_megapixels
-        self._crop, self._given = crop, preprocessing or Preprocessing()
+        self._crop, self._given, self._match_scale = crop, preprocessing or Preprocessing(), match_scale
 
     def take_survey(self, thorough: bool = False) -> Survey:
         source, target, validation = self.sets
@@ -108,11 +110,20 @@ class DomainDataModule(FeedingDataModule):
         bands = given.get("bands", self.survey.bands)
         derived = {"bands": bands, "tile": tile, "overlap": tile // 8, **self._reading("value_range" not in given)}
         how = Preprocessing.parse({**derived, "resize": [*target, *validation, *source][0].box, **given}, "data")
-        if not self._magnify or "scale" in given or any(each.box for each in source):
+        return how if "scale" in given else self._with_scales(how)
+
+    def _with_scales(self, how: Preprocessing) -> Preprocessing:
+        def readers(inventories: list[Inventory]) -> list[Reader]:
+            return [Reader(inventory, self.labels, how, self.cache) for inventory in inventories]
+
+        (source, few), side = self.survey.labelled_domains, self.survey.short_side
+        if self._magnify and not any(each.box for each in self.sets[0]):
+            scale = find_magnification(thicknesses(readers(source)).min(), side(source), self.crop)
+            how = how.changed(scale=scale, source_scale=scale)
+        if not (self._match_scale and few):
             return how
-        readers = [Reader(inventory, self.labels, how, self.cache) for inventory in self.survey.source]
-        scale = find_magnification(thicknesses(readers).min(), self.survey.short_side(self.survey.source), self.crop)
-        return how.changed(scale=scale, source_scale=scale)
+        least = LEAST_FILLED * self.crop / side(few)
+        return how.changed(scale=matching_scale(readers(source), readers(few), how.source_scale, least))
 
     def _reading(self, measure: bool) -> Config:
         """How further images are to be read: above all, as the target's are."""
@@ -162,7 +173,8 @@ class DomainDataModule(FeedingDataModule):
             needs.maps,
             self.zoom,
             self.preprocessing.source_scale,
-            cropping=needs.cropping,
+            needs.cropping,
+            self.preprocessing.scale,
         )
         if not needs.target:
             return source, None

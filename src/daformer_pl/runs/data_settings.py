@@ -115,12 +115,18 @@ class DataSettings(Options):
         else:
             fields.setdefault("resize", self.resize)
             fields.setdefault("split", "val" if role == "val" else "train")
-        return ImageSet.parse({**fields, "root": self.root, "scale": self.scale}, f"data.{role}")
+        fields |= {"root": self.root, "scale": self.scale, "of_target": role == "labelled_target"}
+        return ImageSet.parse(fields, f"data.{role}")
 
     @property
     def matches_scale(self) -> bool:
-        """Not if the user has sized the target, nor if the network learns its scale from labelled images of it."""
-        return self.match_scale and not self.target.get("resize") and not self.sets("labelled_target")
+        """Not if the user has sized the target."""
+        return self.match_scale and not self.target.get("resize") and not self.labelled_target.get("resize")
+
+    @property
+    def searches_scale(self) -> bool:
+        """With a trained model. Labelled images of the target tell its scale without one."""
+        return self.matches_scale and not self.sets("labelled_target")
 
     def like(self, model: Preprocessing) -> Self:
         """Where the user leaves them open, images and crops are as large as a trained model knows them."""
@@ -132,11 +138,9 @@ class DataSettings(Options):
         given = fixed or Preprocessing()
         return given.changed(self.value_range, select=self.bands, tile=self.tile, overlap=self.overlap)
 
-    def _inherited(self, model: Preprocessing, has_source: bool) -> Preprocessing:
-        """Labelled crops have one scale, which those of the target must share with its other images."""
-        if self.target.get("resize") or (has_source and self.sets("labelled_target")):
-            model = model.changed(scale=model.source_scale)
-        return model.changed(source_scale=model.scale) if self.sets("labelled_target") else model
+    def _inherited(self, model: Preprocessing) -> Preprocessing:
+        """A size that the user gives replaces the scale that the model found for its own target."""
+        return model.changed(scale=model.source_scale) if self.target.get("resize") else model
 
     def datamodule(
         self,
@@ -164,7 +168,7 @@ class DataSettings(Options):
             raise UserError(f"Pass data.target.images=DIR: the images on which to learn from {inherited.path}.")
         labels = inherited.agreed(self.classes and self.labels()) if inherited else self.labels(train_on)
         has_source = train_on != "labelled_target" and bool(self.sets(train_on))
-        of_model = self._inherited(inherited.preprocessing, has_source) if inherited else None
+        of_model = self._inherited(inherited.preprocessing) if inherited else None
         return DomainDataModule(
             labels,
             labelled,
@@ -173,6 +177,7 @@ class DataSettings(Options):
             crop=self.crop,
             crop_range=self.crop_range,
             magnify=self.magnify,
+            match_scale=self.matches_scale,
             holdout_megapixels=self.holdout_megapixels if has_source else 0,
             batch_size=self.batch_size,
             rcs=sampling,

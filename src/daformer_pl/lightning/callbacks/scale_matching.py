@@ -5,6 +5,7 @@ import logging
 import pytorch_lightning as pl
 
 from daformer_pl.core.collectives import gather
+from daformer_pl.data.magnification import LEAST_FILLED
 from daformer_pl.inference.scale_search import best_scale, steadiness
 from daformer_pl.lightning.base import ours
 from daformer_pl.lightning.datamodule import DomainDataModule
@@ -13,7 +14,6 @@ log = logging.getLogger(__name__)
 
 PIXELS = 600_000  # that each scale is judged on
 MOST_CROPS, FEWEST_CROPS = 36, 16
-LEAST_FILLED = 0.7  # of a crop's side
 
 
 class ScaleMatching(pl.Callback):
