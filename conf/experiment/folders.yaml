@@ -17,4 +17,5 @@ data:
   batch_size: 4
   zoom: 0.3
   symmetries: true
+  labelled_target: {weight: 1.0} # half of the labelled crops
   rcs: {temperature: 1.0, crop_ratio: 0.0, rare_below: 0.03, in_baselines: true}

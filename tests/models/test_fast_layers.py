@@ -15,6 +15,7 @@ from daformer_pl.core.tensors import resize
 from daformer_pl.models import attention
 from daformer_pl.models.authors import import_segmentor
 from daformer_pl.models.decoders.blocks import PooledContext
+from daformer_pl.models.decoders.deeplab import AtrousSum
 from daformer_pl.models.depthwise import DepthwiseConv
 from daformer_pl.uda.terms import View, pixel_losses
 
@@ -101,3 +102,17 @@ def test_the_fast_path_has_the_gradients_of_plain_fp32_layers(build):
         found = gradients(fast, bf16)
         errors = {name: error(found[name], gradient) for name, gradient in expected.items()}
         assert {name: value for name, value in errors.items() if not value < tolerance} == {}
+
+
+@pytest.mark.parametrize("size", [(5, 7), (20, 31)])
+def test_atrous_classifiers_train_as_plain_convolutions(size):
+    torch.manual_seed(0)
+    head, maps = AtrousSum(32, 3), torch.randn(2, 32, *size, requires_grad=True)
+    for each in head.parameters():
+        torch.nn.init.normal_(each, std=0.1)
+
+    def outcome(logits):
+        return logits, *torch.autograd.grad(logits.sin().sum(), [maps, *head.parameters()])
+
+    plain = sum(torch.nn.Conv2d.forward(each, maps) for each in head.classifiers)
+    torch.testing.assert_close(outcome(head([maps])[0]), outcome(plain), rtol=1e-4, atol=1e-4)

@@ -63,3 +63,17 @@ def test_a_large_change_of_shares_needs_evidence(lead, share, delivered):
         names=["source-trained", "adapted"], lead=lambda *_: lead, shares=shares, doubt=lambda *_: None
     )
     assert safeguard.decide(comparison)[0] == delivered
+
+
+@pytest.mark.parametrize("safe", ["source-trained", "starting"])
+def test_only_serious_harm_overrules_labels_of_the_target(safe):
+    def delivered(lead):
+        facts = {"names": [safe, "adapted"], "shares": np.array([[0.9, 0.1], [0.7, 0.3]])}
+        return safeguard.decide(SimpleNamespace(**facts, lead=lambda *_: lead), has_target_labels=True)[0]
+
+    assert (delivered(-3), delivered(-7)) == ("adapted", safe)
+
+
+def test_a_run_knows_that_it_has_labels_of_the_target(run, folders, trained):
+    few = [f"data.labelled_target.{kind}={folders / 'val' / kind}" for kind in ("images", "masks")]
+    assert "learnt from labels of the target" in run(*command(folders, trained, val=False), *few)

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 SOURCE, STARTING, ADAPTED = "source-trained", "starting", "adapted"
 WINDOWS = 32
 HARM = 2.0  # points by which the source-trained model leads; self-training flatters the other
+HARM_DESPITE_LABELS = 6.0  # the evidence also counts against a model that has learnt how the target is labelled
 WORTH_REPLACING = 1.0  # points by which the adapted model must lead a finished one, having had no labels to hold it
 DRIFT = 0.18  # the mean log ratio of the classes' shares: a lone foreground that grows by over a third
 SMALL_SHARE = 0.005
@@ -45,11 +46,13 @@ def safe_model(path: Path, module: DAFormerModule) -> SafeModel:
     return SafeModel(SOURCE, path, network, card.preprocessing.scale)
 
 
-def decide(comparison: Comparison) -> tuple[str, str]:
+def decide(comparison: Comparison, has_target_labels: bool = False) -> tuple[str, str]:
     """Which of [safe, adapted] to deliver, and why."""
     (safe, _), lead, shares = comparison.names, comparison.lead(1, 0), comparison.shares
-    if lead <= -HARM:
+    if lead <= -(HARM_DESPITE_LABELS if has_target_labels else HARM):
         return safe, "adaptation seems to have harmed it: the evidence without labels is worse for the adapted one"
+    if has_target_labels:
+        return ADAPTED, "it has learnt from labels of the target, and nothing shows that it came to serious harm"
     if safe == STARTING and lead < WORTH_REPLACING:
         return safe, "nothing shows that adaptation improved it"
     drift = np.abs(np.diff(np.log(shares[:, shares.max(0) > SMALL_SHARE] + SMALL_SHARE / 10), axis=0)).mean()
@@ -75,7 +78,7 @@ def defend(
             for name, network in networks.items()
         ]
         comparison = compare_models(entrants, WINDOWS)
-        delivered, reason = decide(comparison)
+        delivered, reason = decide(comparison, any(each.image_set.of_target for each in data.survey.source))
         verdict = f"This run delivers its {delivered} model, because {reason}."
         write_comparison(folder.path, comparison, module.labels, verdict, delivered=delivered)
     with folder.reading(result):

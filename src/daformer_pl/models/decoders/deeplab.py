@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from daformer_pl.core.tensors import resize
@@ -14,9 +16,27 @@ from daformer_pl.models.decoders.blocks import (
     concatenate,
     separable_block,
 )
+from daformer_pl.models.linear import on_tuned_cpu
 
 SKIP_CHANNELS = 48
 ALL_DILATIONS = 6, 12, 18, 24
+
+
+class _AtrousClassifier(Classifier):
+    """oneDNN's fp32 gradients are slow for so few outputs. One 1×1 convolution for all nine taps takes a quarter."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        is_slow = on_tuned_cpu(maps) and torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu")
+        if not (is_slow and self.training and 9 * self.out_channels < self.in_channels):
+            return super().forward(maps)
+        assert self.bias is not None
+        step, (height, width) = self.dilation[0], maps.shape[-2:]
+        taps = F.conv2d(maps, self.weight.permute(2, 3, 0, 1).reshape(-1, self.in_channels, 1, 1))
+        shifted = (
+            tap.narrow(2, index // 3 * step, height).narrow(3, index % 3 * step, width)
+            for index, tap in enumerate(F.pad(taps, [step] * 4).chunk(9, dim=1))
+        )
+        return sum(shifted, self.bias[:, None, None])
 
 
 class AtrousSum(nn.Module):
@@ -25,7 +45,7 @@ class AtrousSum(nn.Module):
     def __init__(self, channels: int, outputs: int, dilations: Sequence[int] = ALL_DILATIONS[:2]) -> None:
         super().__init__()
         self.classifiers = nn.ModuleList(
-            Classifier(channels, outputs, dropout=0, kernel=3, dilation=dilation) for dilation in dilations
+            _AtrousClassifier(channels, outputs, dropout=0, kernel=3, dilation=dilation) for dilation in dilations
         )
 
     def forward(self, features: list[Tensor]) -> list[Tensor]:
