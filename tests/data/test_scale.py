@@ -33,11 +33,12 @@ def test_a_rare_thin_class_is_not_shrunk_away():
     assert data.preprocessing.scale == 1
 
 
-def squares(folder, side):
+def squares(folder, side, count=3, change=lambda mask: mask):
     """The image's grey is the side, which tells the sets apart."""
     cells = np.arange(320) % (2 * side) < side
-    save(f"{folder}/images/0.png", np.full((320, 320), side, np.uint8))
-    save(f"{folder}/masks/0.png", np.uint8(cells[:, None] & cells))
+    for index in range(count):
+        save(f"{folder}/images/{index}.png", np.full((320, 320), side, np.uint8))
+        save(f"{folder}/masks/{index}.png", change(np.uint8(cells[:, None] & cells)))
     return {"images": f"{folder}/images", "masks": f"{folder}/masks"}
 
 
@@ -50,6 +51,21 @@ def test_labelled_images_of_the_target_are_seen_with_objects_of_the_sources_size
     edges = (crops.labels.diff(dim=2) != 0).sum(2).amax(1).float()
     is_few = crops.images[:, 0, 0, 0] == side
     assert edges[is_few].mean() == pytest.approx(edges[~is_few].mean().item(), rel=0.25)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"count": 2},
+        {"change": np.zeros_like},
+        {"change": lambda mask: np.where(np.arange(320) % 16 < 2, mask, 255).astype(np.uint8)},
+    ],
+    ids=["too few", "no object", "brush strokes"],
+)
+def test_labels_that_tell_no_size_leave_the_scale_to_the_search(labels):
+    sets = [ImageSet(**squares("source", 8)), ImageSet(**squares("few", 32, **labels), of_target=True)]
+    data = DomainDataModule(LABELS, sets, crop=64, match_scale=True, holdout_megapixels=0)
+    assert data.preprocessing.scale == 1 and not data.labels_tell_scale
 
 
 def test_the_scale_that_labels_tell_is_kept_for_prediction_unless_turned_off(run, folders):

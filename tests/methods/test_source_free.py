@@ -106,7 +106,7 @@ def test_a_few_labelled_target_images_are_used_at_the_targets_scale(run, trained
     few = [f"data.labelled_target.{kind}={folders / 'source' / kind}" for kind in ("images", "masks")]
     scales, scale_of = set(), SourceStream._scale_of
     monkeypatch.setattr(SourceStream, "_scale_of", lambda *given: scales.add(scale_of(*given)) or scale_of(*given))
-    run("train", *command(folders, shared(trained, scale=1.5, source_scale=0.75)), *few)
+    run("train", *command(folders, shared(trained, scale=1.5, source_scale=0.75)), *few, "data.match_scale=false")
     assert scales == {1.5}
     assert len(load_json("run/data.json")["source"][0]) == 6
 

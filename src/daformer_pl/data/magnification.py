@@ -16,24 +16,27 @@ THICKEST = 1 / 10  # of the crop's side: a disc that is half as wide as the crop
 FILLED = 0.85  # of the crop's side
 LARGEST = 4.0
 LEAST_FILLED = 0.7  # of the crop's side, by the target's images
+FEWEST_MASKS = 3  # of the target; one image's objects may be large by chance
 CLEARLY = 1.5  # times as thick; other scenes of one scale differ by less
 
 
 def _measured(mask: np.ndarray, centre: Sequence[int]) -> np.ndarray:
-    """The area and the outline of each value, in a window."""
+    """In a window: each value's area, its outline, and the part of that along ignored pixels."""
     top, left = (max(0, place - WINDOW // 2) for place in centre)
     mask = np.ascontiguousarray(mask[top : top + WINDOW, left : left + WINDOW])
-    outlines = np.zeros(IGNORE + 1)
+    outlines, loose = np.zeros((2, IGNORE + 1))
     for one, other in ((mask[1:], mask[:-1]), (mask[:, 1:], mask[:, :-1])):
         edge = one != other
-        outlines += np.bincount(np.concatenate([one[edge], other[edge]]), minlength=IGNORE + 1)
-    return np.stack([histogram(mask), outlines])
+        sides = np.stack([one[edge], other[edge]])
+        outlines += np.bincount(sides.flatten(), minlength=IGNORE + 1)
+        loose += np.bincount(sides[sides[::-1] == IGNORE], minlength=IGNORE + 1)
+    return np.stack([histogram(mask), outlines, loose])
 
 
-def thicknesses(readers: Sequence[Reader]) -> np.ndarray:
-    """Each class's area over the length of its outline. Infinite for one that borders on no other."""
-    totals, rng = np.zeros((2, IGNORE + 1)), np.random.default_rng(0)
-    areas, outlines = totals
+def _totals(readers: Sequence[Reader]) -> np.ndarray:
+    """`_measured` of each class, over a sample of the masks."""
+    totals, rng = np.zeros((3, IGNORE + 1)), np.random.default_rng(0)
+    areas = totals[0]
     for reader in readers:
         for index in range(0, len(reader), -(-len(reader) // MASKS)):
             totals += _measured(mask := reader.mask(index), [side // 2 for side in mask.shape])
@@ -42,7 +45,13 @@ def thicknesses(readers: Sequence[Reader]) -> np.ndarray:
             for index in () if areas[label] else np.flatnonzero(pixels)[:RARE_MASKS].tolist():
                 if centre := some_pixel(mask := reader.mask(index), label, rng):
                     totals += _measured(mask, centre)
-    return np.divide(areas, outlines, out=np.full_like(areas, np.inf), where=outlines > 0)[: len(readers[0].labels)]
+    return totals[:, : len(readers[0].labels)]
+
+
+def thicknesses(readers: Sequence[Reader]) -> np.ndarray:
+    """Each class's area over the length of its outline. Infinite for one that borders on no other."""
+    areas, outlines, _ = _totals(readers)
+    return np.divide(areas, outlines, out=np.full_like(areas, np.inf), where=outlines > 0)
 
 
 def find_magnification(thinnest: float, short_side: float, crop: int) -> float:
@@ -51,17 +60,21 @@ def find_magnification(thinnest: float, short_side: float, crop: int) -> float:
     return round(fitting if fitting * short_side >= FILLED * crop else min(crop / short_side, LARGEST), 3)
 
 
-def matching_scale(source: Sequence[Reader], target: Sequence[Reader], own: float, least: float) -> float:
-    """At which the labelled `target` has objects as thick as the `source` has at its `own`, if most classes agree.
+def size_ratios(source: Sequence[Reader], target: Sequence[Reader]) -> np.ndarray:
+    """How many times as thick each class is in the source's masks as in the target's, for the classes that tell.
 
-    The commonest class is taken for the space between objects, which says nothing of their size.
+    The commonest is taken for the space between objects. Brush strokes say nothing of an object's size either.
     """
-    background = np.sum([reader.inventory.class_pixels.sum(0, dtype=np.int64) for reader in source], axis=0).argmax()
-    pairs = np.delete([thicknesses(source), thicknesses(target)], background, axis=1)
-    ratios = np.divide(*pairs[:, np.isfinite(pairs).all(0)])
-    if not len(ratios):
+    if sum(map(len, target)) < FEWEST_MASKS:
+        return np.zeros(0)
+    areas, outlines, loose = np.stack([_totals(source), _totals(target)], axis=1)
+    tells = (2 * loose < outlines).all(0)
+    tells[areas[0].argmax()] = False
+    return np.divide(*areas[:, tells] / outlines[:, tells])
+
+
+def matching_scale(ratios: np.ndarray, own: float, least: float) -> float:
+    """The target's, from its `size_ratios` and the source's `own` scale, if three quarters of the classes agree."""
+    if max((ratios >= CLEARLY).mean(), (ratios <= 1 / CLEARLY).mean()) < 0.75:
         return own
-    low, middle, high = np.exp(np.quantile(np.log(ratios), [0.25, 0.5, 0.75])).tolist()
-    if low < CLEARLY and high > 1 / CLEARLY:
-        return own
-    return round(max(own * min(middle, LARGEST), min(least, own)), 3)
+    return round(max(own * min(math.exp(np.median(np.log(ratios))), LARGEST), min(least, own)), 3)

@@ -18,7 +18,7 @@ from daformer_pl.data.cache import ArrayCache
 from daformer_pl.data.consistency import usual_bands
 from daformer_pl.data.description import ImageSet
 from daformer_pl.data.inventory import Inventory
-from daformer_pl.data.magnification import LEAST_FILLED, find_magnification, matching_scale, thicknesses
+from daformer_pl.data.magnification import LEAST_FILLED, find_magnification, matching_scale, size_ratios, thicknesses
 from daformer_pl.data.reading import Reader
 from daformer_pl.data.sampling import RareClassSampling
 from daformer_pl.data.stored import LabelledStream, LabelStore, TargetImages
@@ -103,27 +103,37 @@ class DomainDataModule(FeedingDataModule):
         return self._crop or self.survey.crop()
 
     @cached_property
-    def preprocessing(self) -> Preprocessing:
+    def _before_scaling(self) -> Preprocessing:
         source, target, validation = self.sets
         tile = self._given.tile or 2 * self.crop
         given = self._given.model_dump(exclude_unset=True)
         bands = given.get("bands", self.survey.bands)
         derived = {"bands": bands, "tile": tile, "overlap": tile // 8, **self._reading("value_range" not in given)}
-        how = Preprocessing.parse({**derived, "resize": [*target, *validation, *source][0].box, **given}, "data")
-        return how if "scale" in given else self._with_scales(how)
+        return Preprocessing.parse({**derived, "resize": [*target, *validation, *source][0].box, **given}, "data")
 
-    def _with_scales(self, how: Preprocessing) -> Preprocessing:
-        def readers(inventories: list[Inventory]) -> list[Reader]:
-            return [Reader(inventory, self.labels, how, self.cache) for inventory in inventories]
-
-        (source, few), side = self.survey.labelled_domains, self.survey.short_side
+    @cached_property
+    def preprocessing(self) -> Preprocessing:
+        how, (source, few), side = self._before_scaling, self.survey.labelled_domains, self.survey.short_side
+        if "scale" in self._given.model_fields_set:
+            return how
         if self._magnify and not any(each.box for each in self.sets[0]):
-            scale = find_magnification(thicknesses(readers(source)).min(), side(source), self.crop)
+            thinnest = thicknesses(self._readers(source, how)).min()
+            scale = find_magnification(thinnest, side(self.survey.source), self.crop)
             how = how.changed(scale=scale, source_scale=scale)
-        if not (self._match_scale and few):
+        if not self.labels_tell_scale:
             return how
         least = LEAST_FILLED * self.crop / side(few)
-        return how.changed(scale=matching_scale(readers(source), readers(few), how.source_scale, least))
+        return how.changed(scale=matching_scale(self._size_ratios, how.source_scale, least))
+
+    @cached_property
+    def _size_ratios(self) -> np.ndarray:
+        source, few = (self._readers(each, self._before_scaling) for each in self.survey.labelled_domains)
+        return size_ratios(source, few)
+
+    @property
+    def labels_tell_scale(self) -> bool:
+        """The target's, which then needs no search."""
+        return self._match_scale and len(self._size_ratios) > 0
 
     def _reading(self, measure: bool) -> Config:
         """How further images are to be read: above all, as the target's are."""
@@ -156,8 +166,8 @@ class DomainDataModule(FeedingDataModule):
     def validation_names(self) -> list[str]:
         return [inventory.image_set.title for inventory in self.survey.validation]
 
-    def _readers(self, inventories: list[Inventory]) -> list[Reader]:
-        return [Reader(inventory, self.labels, self.preprocessing, self.cache) for inventory in inventories]
+    def _readers(self, inventories: list[Inventory], how: Preprocessing | None = None) -> list[Reader]:
+        return [Reader(inventory, self.labels, how or self.preprocessing, self.cache) for inventory in inventories]
 
     def streams(self, needs: Needs | None = None) -> tuple[TargetStream, TargetStream | None]:
         """Those that are needed, or else all. Raises if they cannot serve. Without a source, both are the target's."""

@@ -55,15 +55,13 @@ def check(config: Config) -> None:
 
 def _rules(settings: Settings, data: DomainDataModule) -> Iterator[str]:
     """What the recipe derives from the data, and from what."""
-    given, (source, few) = settings.data, data.survey.labelled_domains
-    side = data.survey.short_side(source)
+    given, side = settings.data, data.survey.short_side(data.survey.source)
     inherits = settings.teacher or settings.regime.is_source_free
     if given.crop_range and not given.crop and not inherits:
         low, high = given.crop_range
-        shortest = data.survey.short_side(data.survey.source)
-        yield f"The crop is the source's typical short side ({shortest:.0f}), kept between {low} and {high}."
+        yield f"The crop is the source's typical short side ({side:.0f}), kept between {low} and {high}."
     if given.magnify and not inherits and not any(each.image_set.box for each in data.survey.source):
-        thickness = thicknesses(data.streams(Needs())[0].readers[: len(source)])
+        thickness = thicknesses(data.streams(Needs())[0].readers[: len(data.survey.labelled_domains[0])])
         yield (
             f"Images are scaled by {data.preprocessing.source_scale:g}. The thinnest class, "
             f"{data.labels.names[thickness.argmin()]!r}, has {thickness.min():.1f} pixels of area for each of its "
@@ -73,9 +71,9 @@ def _rules(settings: Settings, data: DomainDataModule) -> Iterator[str]:
     if given.zoom:
         yield f"Each crop is also scaled by {2**-given.zoom:.2f} to {2**given.zoom:.2f}."
     yield "Steps: " + ", then ".join(f"{each.schedule.steps} of {each.name}" for each in settings.stages) + "."
-    if given.matches_scale and few and not inherits:
+    if data.labels_tell_scale and not inherits:
         yield f"The target is scaled by {data.preprocessing.scale:g}, as the size of its labelled objects suggests."
-    if given.searches_scale and settings.first_adapting:
+    elif given.matches_scale and settings.first_adapting:
         yield (
             f"The target's typical short side is {data.survey.short_side(data.survey.target):.0f}. Its scale is chosen "
             f"before the stage {settings.first_adapting}: the one at which the model so far is steadiest."

@@ -19,7 +19,7 @@ from daformer_pl.models.segmentor import MIN_SIDE
 from daformer_pl.runs.inheriting import Inheritance
 
 ROLES = ("source", "target", "labelled_target", "val")
-SET_KEYS = [key for key in ImageSet.model_fields if key not in ("root", "scale", "settled")]
+SET_KEYS = [key for key in ImageSet.model_fields if key not in ("root", "scale", "settled", "of_target")]
 FOLDER_DEFAULTS = ("threshold", "rename", "background", "mask_orientation", "pages")
 Side = Annotated[int, Field(ge=MIN_SIDE)]
 
@@ -123,11 +123,6 @@ class DataSettings(Options):
         """Not if the user has sized the target."""
         return self.match_scale and not self.target.get("resize") and not self.labelled_target.get("resize")
 
-    @property
-    def searches_scale(self) -> bool:
-        """With a trained model. Labelled images of the target tell its scale without one."""
-        return self.matches_scale and not self.sets("labelled_target")
-
     def like(self, model: Preprocessing) -> Self:
         """Where the user leaves them open, images and crops are as large as a trained model knows them."""
         crop = self.crop or (model.tile and min(max(model.tile // 2, MIN_SIDE), LARGEST_CROP))
@@ -177,7 +172,7 @@ class DataSettings(Options):
             crop=self.crop,
             crop_range=self.crop_range,
             magnify=self.magnify,
-            match_scale=self.matches_scale,
+            match_scale=self.matches_scale and train_on == "source",
             holdout_megapixels=self.holdout_megapixels if has_source else 0,
             batch_size=self.batch_size,
             rcs=sampling,

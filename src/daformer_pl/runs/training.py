@@ -162,7 +162,8 @@ class _Run:
         callbacks = [StepProgress(), pictures, Checkpointing(placed.checkpoint, settings.checkpoint.every, io)]
         if placed is stages[0]:
             callbacks.append(Forecast(work_left(settings, stages, data), QUICK))
-        if settings.data.searches_scale and placed.stage.name == settings.first_adapting and not placed.card:
+        searches_scale = settings.data.matches_scale and not data.labels_tell_scale
+        if searches_scale and placed.stage.name == settings.first_adapting and not placed.card:
             callbacks.append(ScaleMatching(data))
         return build_trainer(
             settings.trainer,
@@ -187,7 +188,7 @@ class _Run:
         record_data(folder, data.survey)
         HistoryLogger(folder).rewind(step)
         log.info("Training %s from step %d on %s, with %d-pixel crops.", folder.path, step, machine, data.crop)
-        if data.survey.labelled_domains[1] and data.preprocessing.scale != data.preprocessing.source_scale:
+        if data.labels_tell_scale and data.preprocessing.scale != data.preprocessing.source_scale:
             log.info("The target's images are scaled by %.2g, now and in prediction.", data.preprocessing.scale)
         if data.preprocessing.value_range:
             log.info("16-bit and float images are scaled from %s.", data.preprocessing.range_text)
