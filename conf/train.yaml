@@ -30,6 +30,7 @@ sweep: null
 teaching:
   flip: false # the teacher averages over a mirrored view
   scales: [1.0] # and over these scales
+  labelled_share: 0.125 # it labels at most this share of as many pixels as the run's target crops have
   soft_weight: 1.0
   temperature: 1.0
 

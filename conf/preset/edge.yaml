@@ -13,5 +13,5 @@ data:
   symmetries: true
 loss:
   dice: {weight: 1.0}
-schedule: {steps: 2000, rate: 1.0e-3, decoder_factor: 4.0, warmup: 30, layer_decay: 1.0, frozen_blocks: 0}
+schedule: {steps: 4000, rate: 1.0e-3, decoder_factor: 4.0, warmup: 30, layer_decay: 1.0, frozen_blocks: 0}
 trainer: {validate_every: "${schedule.steps}"}

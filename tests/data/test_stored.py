@@ -6,6 +6,7 @@ from helpers import LABELS, save
 
 from daformer_pl import DomainDataModule, ImageSet, UserError
 from daformer_pl.core.batch import PADDING, PROBABILITIES, Cropping, Needs, Stored
+from daformer_pl.data import target_images
 from daformer_pl.data.stored import LabelledStream, LabelStore
 
 WARPING = ["HorizontalFlip", "RandomRotate90", {"Rotate": {"limit": (20, 40), "p": 0.5}}]
@@ -22,11 +23,11 @@ def stream(folders, stored, label, scale=1, rare=(), shape=(1, 1), **options):
     source = ImageSet(images=folders / "source/images", masks=folders / "source/masks")
     data = DomainDataModule(LABELS, [source], [ImageSet(images=folders / "ramps")], crop=48, **options)
     _, target = data.streams(Needs(target=True, cropping=Cropping(shape=shape, target_scales=(0.7, 1.5))))
-    store, images, target.scale = LabelStore(folders / "stage"), data.target_images(), scale
+    store, images, target.scale = LabelStore(folders / "stage"), data.target_images(stored), scale
     for number in range(len(images))[: stored.most_images]:
         store.write(number, label(images(number).pixels.numpy()))
     store.finish(images, {number: list(rare) for number in range(len(images))[: stored.most_images]})
-    return LabelledStream(target, stored, store, 72)
+    return LabelledStream(target, images, stored, store, 72)
 
 
 @pytest.mark.parametrize(("shape", "augment"), [((1, 1), WARPING), ((1, 1.5), ["HorizontalFlip"])])
@@ -74,3 +75,28 @@ def test_labels_of_another_maker_are_dropped_and_damaged_ones_named(tmp_path):
         store.read(0)
     store.begin("b")
     assert not store.path(0).exists()
+
+
+@pytest.mark.parametrize(("limit", "value"), [("ALWAYS_AFFORDABLE", 200_000), ("LARGEST_WHOLE", 50_000)])
+def test_of_a_large_target_pieces_are_labelled_and_followed(folders, monkeypatch, limit, value):
+    monkeypatch.setattr(target_images, limit, value)
+    monkeypatch.setattr(target_images, "PIECE_SIDE", 100)
+    for name, count, (height, width) in ("many", 30, (250, 240)), ("few", 1, (40, 220)):
+        for number in range(count):
+            ramps = np.dstack([*np.meshgrid(range(width), range(height)), np.full((height, width), number)])
+            save(folders / f"{name}/{number}.png", ramps.astype(np.uint8))
+    source = ImageSet(images=folders / "source/images", masks=folders / "source/masks")
+    targets = [ImageSet(images=folders / name, weight=1) for name in ("many", "few")]
+    data, stored = DomainDataModule(LABELS, [source], targets, crop=48, zoom=0.25), Stored((1, 1), most_batches=1)
+    store, images = LabelStore(folders / "stage"), data.target_images(stored)
+    for number in range(len(images)):
+        store.write(number, images(number).pixels.numpy().astype(np.float16))
+    store.finish(images, {number: [] for number in range(len(images))})
+    assert max(map(max, images.sizes)) < 120 and {piece.which for piece in images.pieces} == {0, 1}
+    if limit == "ALWAYS_AFFORDABLE":
+        assert 0.9 * value < sum(map(np.prod, images.sizes)) < 1.1 * value
+        assert len({piece[:2] for piece in images.pieces}) == len(images)
+    assert images.identity == data.target_images(stored).identity
+    crops = LabelledStream(data.streams()[1], images, stored, store, 0).batch(range(64))
+    errors = (crops.maps[PROBABILITIES].movedim(1, 3) - crops.images)[crops.regions != PADDING]
+    assert errors.abs().max() < 1.5

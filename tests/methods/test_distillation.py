@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from helpers import assert_same_bits, finish, load_json, start, tiny_overrides, training_state
 
-from daformer_pl import DAFormerModule, UserError
+from daformer_pl import DAFormerModule, Predictor, UserError
+from daformer_pl.core.tensors import resize
 from daformer_pl.inference.checkpoint import load_model, save_slim
 from daformer_pl.methods.distillation import Distillation
 
@@ -33,20 +35,36 @@ def test_a_student_learns_from_the_teacher_alone(run, trained, folders):
 
 
 @pytest.mark.parametrize(
-    ("preprocessing", "crop", "seen"),
-    [({"resize": (160, 128), "tile": 100}, 64, {(100, 100)}), ({"scale": 0.75}, 48, {(48, 48)})],
+    ("preprocessing", "seen"),
+    [
+        ({"resize": (160, 128), "tile": 200}, (128, 160)),
+        ({"resize": (160, 128), "tile": 100}, (100, 100)),
+        ({"scale": 0.75}, (48, 60)),
+    ],
 )
-def test_the_teacher_sees_the_target_at_its_own_scale(run, trained, folders, monkeypatch, preprocessing, crop, seen):
-    calls, begin = [], Distillation.begin
+def test_the_teacher_labels_once_at_its_own_scale_and_window(run, trained, folders, monkeypatch, preprocessing, seen):
+    calls, label = [], Distillation.label
 
-    def watched(method, *arguments):
+    def watched(method, target):
         method.lesson.teacher.register_forward_pre_hook(lambda module, inputs: calls.append((module.training, *inputs)))
-        begin(method, *arguments)
+        label(method, target)
+        calls.append(None)
 
-    monkeypatch.setattr(Distillation, "begin", watched)
-    run("train", *tiny_overrides(folders), changed_teacher(trained, **preprocessing), f"data.crop={crop}")
-    assert {(training, images.shape[2:]) for training, images in calls} == {(False, size) for size in seen}
+    monkeypatch.setattr(Distillation, "label", watched)
+    run("train", *tiny_overrides(folders), changed_teacher(trained, **preprocessing), "data.crop=40")
+    assert calls.pop() is None
+    assert max((training, images.shape[2:]) for training, images in calls) == (False, seen)
     assert load_model("run").card.preprocessing.scale == preprocessing.get("scale", 1)
+
+
+def test_the_stored_labels_are_the_teachers_prediction(run, trained, folders):
+    run("train", *tiny_overrides(folders), f"teacher={trained}", "data.crop=48")
+    (store,) = Path("run").rglob("labels")
+    first = load_json(store / "index.json")["images"][0]["image"]
+    expected = torch.tensor(Predictor.load(trained, precision="32").predict(folders / "target/images" / first)[0])
+    stored = torch.tensor(np.load(store / "000000.npy")).float().permute(2, 0, 1)
+    assert len(expected.unique()) > 1
+    assert (resize(stored[None], expected.shape)[0].argmax(0) == expected).float().mean() > 0.97
 
 
 def test_it_resumes_exactly_and_only_with_its_teacher(run, trained, folders, monkeypatch):

@@ -40,12 +40,14 @@ class Stored:
 
     soft_strides: the pixels a side of one cell of probabilities, on disk and in a crop. None for class ids.
     most_images: that are labelled and trained on.
+    most_batches: no more pixels are labelled than so many batches have. Of a larger target, pieces are.
     rare_chance: that a crop is centred on one of its image's rare classes.
-    surroundings: crops of soft labels also come with the image around them.
+    surroundings: crops of the soft labels of whole images also come with the image around them.
     """
 
     soft_strides: tuple[int, int] | None = None
     most_images: int | None = None
+    most_batches: float | None = None
     rare_chance: float = 0.0
     surroundings: bool = False
 

@@ -1,5 +1,6 @@
 """Small tensor operations that several packages need."""
 
+import zlib
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -51,3 +52,10 @@ def window_starts(length: int, window: int, stride: int) -> list[int]:
 
 def derive_seed(*keys: int) -> int:
     return int(np.random.SeedSequence(keys).generate_state(1, np.uint64)[0] >> np.uint64(1))
+
+
+def state_checksum(module: torch.nn.Module) -> int:
+    checksum = 0
+    for tensor in module.state_dict().values():
+        checksum = zlib.crc32(tensor.cpu().flatten().view(torch.uint8).numpy().data, checksum)
+    return checksum

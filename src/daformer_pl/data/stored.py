@@ -3,9 +3,10 @@
 import json
 import math
 import shutil
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
@@ -13,15 +14,12 @@ import torch
 
 from daformer_pl.core.batch import PADDING, PROBABILITIES, TRUSTED, Crops, Stored, Surroundings
 from daformer_pl.core.errors import UserError, first_line
-from daformer_pl.core.files import atomic_write, digest, write_json, write_text
+from daformer_pl.core.files import atomic_write, write_json, write_text
 from daformer_pl.core.labels import IGNORE
-from daformer_pl.core.preprocessing import Size, rescale, scaling_steps
+from daformer_pl.core.preprocessing import Size
 from daformer_pl.core.tensors import cells
-from daformer_pl.data.reading import Reader
-from daformer_pl.data.streams import Box, Origin, TargetStream, box_with_data, padded, some_pixel, target_regions
-
-PRIOR_MASKS, PRIOR_GRID = 1000, 64  # of each set; cells a side
-_WHOLE = slice(None), slice(None)
+from daformer_pl.data.streams import Box, Origin, TargetStream, box_with_data, padded, random_box, some_pixel
+from daformer_pl.data.target_images import TargetImages, scaled_size, seen
 
 
 class LabelStore:
@@ -52,7 +50,7 @@ class LabelStore:
         except Exception as error:  # what numpy raises depends on where it broke
             raise self._damaged(self.path(number), error) from error
 
-    def finish(self, images: "TargetImages", rare: dict[int, list[int]]) -> None:
+    def finish(self, images: TargetImages, rare: dict[int, list[int]]) -> None:
         """`rare` has each labelled image, with the rare classes that it holds."""
         entries = [{"number": number, "image": images.name(number), "rare": rare[number]} for number in sorted(rare)]
         write_json(self._index, {"target": images.identity, "images": entries})
@@ -66,7 +64,7 @@ class LabelStore:
     def rare_classes(self) -> dict[int, list[int]]:
         return {entry["number"]: entry["rare"] for entry in self._read_index()["images"]}
 
-    def is_complete(self, images: "TargetImages") -> bool:
+    def is_complete(self, images: TargetImages) -> bool:
         is_of_these = self._index.exists() and self._read_index()["target"] == images.identity
         return is_of_these and all(self.path(number).exists() for number in self.rare_classes())
 
@@ -87,58 +85,6 @@ def require_room(stages: Iterable[tuple[Path, int]]) -> None:
             f"The labels that this method stores for the target need {lacking / 1e9:.2f} GB, but {existing} has "
             f"{free / 1e9:.2f} GB free. Make room, choose a run_dir on another disk, or use fewer target images."
         )
-
-
-class WholeImage(NamedTuple):
-    """H×W×C integers and H×W regions."""
-
-    number: int
-    pixels: torch.Tensor
-    regions: torch.Tensor
-
-
-def _scaled_size(size: Size, scale: float) -> Size:
-    return [size, *scaling_steps(size, scale)][-1]
-
-
-def _seen(reader: Reader, index: int, box: Box, scale: float) -> tuple[np.ndarray, np.ndarray]:
-    """The pixels and regions in `box`, as large as the network sees them."""
-    pixels, regions = rescale(reader.image(index)[box], scale), target_regions(reader, index, box)
-    return pixels, cv2.resize(regions, pixels.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-
-
-class TargetImages:
-    """Those of all target sets, numbered through, at the scale that the network sees."""
-
-    def __init__(self, readers: Sequence[Reader], scale: float, source: Sequence[Reader]) -> None:
-        self.scale, self.source, self.classes = scale, source, len(readers[0].labels)
-        self.images = [(reader, index) for reader in readers for index in range(len(reader))]
-        self.sizes = [_scaled_size(reader.size(index), scale) for reader, index in self.images]
-        self.identity = digest(self.sizes, [reader.inventory.records[i].fingerprint for reader, i in self.images])
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def __call__(self, number: int) -> WholeImage:
-        return WholeImage(number, *map(torch.tensor, _seen(*self.images[number], _WHOLE, self.scale)))
-
-    def name(self, number: int) -> str:
-        reader, index = self.images[number]
-        return reader.inventory.pairs[index].name
-
-    def stored_bytes(self, stored: Stored) -> int:
-        stride, per_cell = (stored.soft_strides[0], 2 * self.classes) if stored.soft_strides else (1, 1)
-        counts = sorted((math.prod(cells(size, stride)) for size in self.sizes), reverse=True)
-        return per_cell * sum(counts[: stored.most_images])
-
-    def source_places(self) -> torch.Tensor:
-        """K×h×w: in how many of the source's masks each class lies in each cell."""
-        counts = np.zeros((self.classes, PRIOR_GRID, PRIOR_GRID), np.float32)
-        for reader in self.source:
-            for index in range(0, len(reader), -(-len(reader) // PRIOR_MASKS)):
-                coarse = cv2.resize(reader.mask(index), counts.shape[1:], interpolation=cv2.INTER_NEAREST_EXACT)
-                counts += coarse == np.arange(self.classes)[:, None, None]
-        return torch.from_numpy(counts)
 
 
 def nearest_at(labels: np.ndarray, places: np.ndarray) -> np.ndarray:
@@ -164,39 +110,60 @@ class LabelledStream(TargetStream):
     Soft labels come as the B×K×h×w map `PROBABILITIES`, which is 0 there. Surroundings are up to `tile` pixels a side.
     """
 
-    def __init__(self, stream: TargetStream, stored: Stored, store: LabelStore, tile: int) -> None:
+    def __init__(
+        self, stream: TargetStream, images: TargetImages, stored: Stored, store: LabelStore, tile: int
+    ) -> None:
         vars(self).update(vars(stream))
-        self.stored, self.store, self.rare = stored, store, store.rare_classes()
-        self.firsts = np.cumsum([0, *map(len, self.readers)]).tolist()
-        self.labelled = [
-            [index for index in range(len(reader)) if first + index in self.rare]
-            for first, reader in zip(self.firsts, self.readers, strict=False)
-        ]
-        shares = self.shares * [len(each) for each in self.labelled] / np.diff(self.firsts)
+        self.stored, self.store, self.rare, self.pieces = stored, store, store.rare_classes(), images.pieces
+        self.labelled: list[list[int]] = [[] for _ in self.readers]
+        self.of_image: dict[tuple[int, int], list[int]] = defaultdict(list)
+        for number in self.rare:
+            self.labelled[self.pieces[number].which].append(number)
+            self.of_image[self.pieces[number][:2]].append(number)
+        counts = np.bincount([piece.which for piece in self.pieces])
+        shares = self.shares * [len(each) for each in self.labelled] / counts
         self.shares = shares / shares.sum()
         largest = np.max([reader.size(index) for reader in self.readers for index in range(len(reader))], axis=0)
         widest_box = np.array(self.shape) * 2**self.zoom / self.scales[0]
         self.window = np.minimum(np.ceil(np.maximum(tile, widest_box) / self.scale), largest).astype(int).tolist()
 
     def _place(self, which: int, side: Size, rng: np.random.Generator) -> tuple[int, Box]:
-        reader, index = self.readers[which], self.labelled[which][rng.integers(len(self.labelled[which]))]
-        number = self.firsts[which] + index
-        if not (self.rare[number] and rng.random() < self.stored.rare_chance):
-            return index, box_with_data(reader, index, side, rng)
-        labels, size = self.store.read(number), reader.size(index)
-        pixel = some_pixel(labels, int(rng.choice(self.rare[number])), rng)
-        return index, _centred((np.array(pixel) + 0.5) / labels.shape * size, side, size)
+        number = self.labelled[which][rng.integers(len(self.labelled[which]))]
+        reader, piece = self.readers[which], self.pieces[number]
+        if self.rare[number] and rng.random() < self.stored.rare_chance:
+            labels = self.store.read(number)
+            pixel = some_pixel(labels, int(rng.choice(self.rare[number])), rng)
+            box = _centred((np.array(pixel) + 0.5) / labels.shape * piece.size, side, piece.size)
+        elif piece.size == reader.size(piece.number):
+            box = box_with_data(reader, piece.number, side, rng)
+        else:
+            box = random_box(piece.size, side, rng)
+        rows, columns = (
+            slice(each.start + by.start, each.stop + by.start) for each, by in zip(box, piece.box, strict=True)
+        )
+        return piece.number, (rows, columns)
+
+    def _labels_of(self, origin: Origin) -> tuple[np.ndarray, np.ndarray]:
+        """Those of a piece that holds the crop, and the crop's places in them."""
+        size = np.array(self.readers[origin.which].size(origin.number))
+        first, last = [span.start for span in origin.box], np.minimum([span.stop for span in origin.box], size)
+        for number in self.of_image[origin.which, origin.number]:
+            piece = self.pieces[number]
+            corner = np.array([piece.top, piece.left])
+            if (corner <= first).all() and (last <= corner + piece.size).all():
+                break
+        shift, stretch = np.array([corner / size, size / piece.size], np.float32)[:, ::-1]
+        return self.store.read(number), (_known(origin.places) - shift) * stretch
 
     def batch(self, indices: Iterable[int]) -> Crops:
         samples, origins = zip(*map(self.traced, indices), strict=True)
         crops, strides = self._collated(samples), self.stored.soft_strides
-        stored = [self.store.read(self.firsts[origin.which] + origin.number) for origin in origins]
-        trusted, places = (crops.regions == TRUSTED).numpy(), [_known(origin.places) for origin in origins]
+        trusted, (stored, places) = (crops.regions == TRUSTED).numpy(), zip(*map(self._labels_of, origins), strict=True)
         if strides is None:
             labels = np.stack([nearest_at(*pair) for pair in zip(stored, places, strict=True)])
             return crops._replace(labels=torch.from_numpy(np.where(trusted, labels, np.uint8(IGNORE))))
         size = cells(self.shape, strides[1])[::-1]
-        places = [cv2.resize(each, size, interpolation=cv2.INTER_LINEAR) for each in places]
+        places = tuple(cv2.resize(each, size, interpolation=cv2.INTER_LINEAR) for each in places)
         counted = np.stack([cv2.resize(each.astype(np.float32), size) > 0.999 for each in trusted])
         soft = np.stack([bilinear_at(*pair) for pair in zip(stored, places, strict=True)]) * counted[:, None]
         crops = crops._replace(maps={**crops.maps, PROBABILITIES: torch.from_numpy(soft)})
@@ -207,9 +174,9 @@ class LabelledStream(TargetStream):
 
     def _surroundings(self, origin: Origin, places: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         reader = self.readers[origin.which]
-        size, full = reader.size(origin.number), _scaled_size((self.window[0], self.window[1]), self.scale)
+        size, full = reader.size(origin.number), scaled_size((self.window[0], self.window[1]), self.scale)
         window = _centred([(span.start + span.stop) / 2 for span in origin.box], self.window, size)
-        pixels, regions = _seen(reader, origin.number, window, self.scale)
+        pixels, regions = seen(reader, origin.number, window, self.scale)
         corner, extent = [span.start for span in window], np.minimum(self.window, size)
         inside = (places[..., ::-1] * size - corner) / extent * regions.shape / full
         return padded(pixels, full, 0), padded(regions, full, PADDING), (2 * inside[..., ::-1] - 1).astype(np.float32)

@@ -64,6 +64,11 @@ class TargetStream:
         self.scales = sorted(self.cropping.target_scales if self.stream else self.cropping.source_scales)
         self.maps = {name: [map_reader(reader, name) for reader in readers] for name in maps}
 
+    @property
+    def widest(self) -> float:
+        """The longest side that a crop is cut at, in the network's pixels."""
+        return max(self.shape) * 2**self.zoom / self.scales[0]
+
     def sample(self, index: int) -> list[np.ndarray]:
         """The image, its labels, its regions, and then each of the maps."""
         return self.traced(index, with_places=False)[0]
@@ -191,12 +196,12 @@ class SourceStream(TargetStream):
     def _varied_box(
         self, mask: np.ndarray, side: Size, rng: np.random.Generator, over: Sequence[int] | None = None
     ) -> Box:
-        box = _random_box(mask.shape, side, rng, over)
+        box = random_box(mask.shape, side, rng, over)
         for _ in range(REDRAWS if self.max_class_share else 0):
             counts = histogram(mask[box])[:IGNORE]
             if counts.max() < counts.sum() * self.max_class_share:
                 break
-            box = _random_box(mask.shape, side, rng, over)
+            box = random_box(mask.shape, side, rng, over)
         return box
 
 
@@ -210,8 +215,8 @@ def padded(array: np.ndarray, size: Size, value: float) -> np.ndarray:
 
 def box_with_data(reader: Reader, index: int, side: Size, rng: np.random.Generator) -> Box:
     size, real = reader.size(index), reader.real(index)
-    box = _random_box(size, side, rng)
-    return box if real is None or real[box].any() else _random_box(size, side, rng, some_pixel(real, 1, rng))
+    box = random_box(size, side, rng)
+    return box if real is None or real[box].any() else random_box(size, side, rng, some_pixel(real, 1, rng))
 
 
 def target_regions(reader: Reader, index: int, box: Box) -> np.ndarray:
@@ -221,7 +226,7 @@ def target_regions(reader: Reader, index: int, box: Box) -> np.ndarray:
     return _with_gaps(np.where(trusted, np.uint8(TRUSTED), np.uint8(MARGIN)), reader.real(index), box)
 
 
-def _random_box(size: Sequence[int], shape: Size, rng: np.random.Generator, over: Sequence[int] | None = None) -> Box:
+def random_box(size: Sequence[int], shape: Size, rng: np.random.Generator, over: Sequence[int] | None = None) -> Box:
     """A crop's place, covering the pixel `over` if one is given."""
     spans = []
     for axis, (side, crop) in enumerate(zip(size, shape, strict=True)):

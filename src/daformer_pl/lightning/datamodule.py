@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from daformer_pl.core.batch import Crops, Needs, TrainingBatch, ValidationImages
+from daformer_pl.core.batch import Crops, Needs, Stored, TrainingBatch, ValidationImages
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.labels import LabelSet
 from daformer_pl.core.options import Config
@@ -21,10 +21,11 @@ from daformer_pl.data.inventory import Inventory
 from daformer_pl.data.magnification import LEAST_FILLED, find_magnification, matching_scale, size_ratios, thicknesses
 from daformer_pl.data.reading import Reader
 from daformer_pl.data.sampling import RareClassSampling
-from daformer_pl.data.stored import LabelledStream, LabelStore, TargetImages
+from daformer_pl.data.stored import LabelledStream, LabelStore
 from daformer_pl.data.streams import SourceStream, TargetStream
 from daformer_pl.data.survey import Survey
 from daformer_pl.data.symmetry import find_symmetries
+from daformer_pl.data.target_images import TargetImages
 from daformer_pl.data.transforms import CropTransforms, TransformSpec
 from daformer_pl.data.value_range import bytes_are_8_bit, find_domains
 from daformer_pl.lightning.feeding import FeedingDataModule, MakeBatch
@@ -195,10 +196,10 @@ class DomainDataModule(FeedingDataModule):
         target = TargetStream(readers, *settings, needs.maps, self.zoom, self.preprocessing.scale, needs.cropping)
         return source if self.survey.source else target, target
 
-    def target_images(self) -> TargetImages:
+    def target_images(self, stored: Stored) -> TargetImages:
         source, target = self.streams(Needs(target=True))
         assert target is not None
-        return TargetImages(target.readers, target.scale, source.readers)
+        return TargetImages(target, source.readers, stored.most_batches and stored.most_batches * self.batch_size)
 
     def target_crops(self, scale: float, count: int) -> Crops:
         """Unaugmented ones, from the same images at any `scale`."""
@@ -215,7 +216,8 @@ class DomainDataModule(FeedingDataModule):
     def batch_maker(self) -> MakeBatch:
         (source, target), needs = self.streams(self.needs), self.needs
         if target and needs.stored and needs.folder:
-            target = LabelledStream(target, needs.stored, LabelStore(needs.folder), self.preprocessing.tile or 0)
+            images, store = self.target_images(needs.stored), LabelStore(needs.folder)
+            target = LabelledStream(target, images, needs.stored, store, self.preprocessing.tile or 0)
         return partial(_batch, source, target)
 
     def validation_maker(self) -> tuple[Callable[[int], ValidationImages], int]:

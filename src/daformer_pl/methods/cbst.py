@@ -15,7 +15,7 @@ from daformer_pl.core.labels import IGNORE
 from daformer_pl.core.optim import Schedule
 from daformer_pl.core.options import Config, Share, Weight
 from daformer_pl.core.tensors import resized_rows
-from daformer_pl.data.stored import WholeImage
+from daformer_pl.data.target_images import WholeImage
 from daformer_pl.methods.base import ConfiguredMethod, MethodModule, Stage, StudentPass, divided, register_method
 from daformer_pl.methods.labelling import Labelling
 from daformer_pl.methods.source import SourceStage

@@ -1,40 +1,46 @@
 """A student learns from a trained, frozen teacher on the target, and from the labels if there are any."""
 
-import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from daformer_pl.core.batch import Prediction
+from daformer_pl.core.batch import PROBABILITIES, TRUSTED, Needs, Prediction, Stored
 from daformer_pl.core.errors import UserError
+from daformer_pl.core.labels import IGNORE
+from daformer_pl.core.optim import Schedule
 from daformer_pl.core.options import Options, Weight
 from daformer_pl.core.preprocessing import scaling_steps
-from daformer_pl.core.tensors import resize
-from daformer_pl.methods.base import Setup, StudentPass, register_method
+from daformer_pl.core.tensors import resize, state_checksum
+from daformer_pl.data.target_images import WholeImage
+from daformer_pl.methods.base import MethodModule, Setup, Stage, StudentPass, register_method
+from daformer_pl.methods.labelling import Labelling
 from daformer_pl.methods.supervised import Supervised
-from daformer_pl.models.segmentor import Segmentor
-from daformer_pl.models.sliding import slid
+from daformer_pl.models.segmentor import MIN_SIDE, Segmentor
 from daformer_pl.models.tiling import averaged
 from daformer_pl.uda.augment import Augmentation
-from daformer_pl.uda.strips import Probabilities
+from daformer_pl.uda.strips import enlarged, strips
 from daformer_pl.uda.terms import Losses, Supervision, View
-from daformer_pl.uda.views import Inputs, source_view, target_view
+from daformer_pl.uda.views import Inputs, source_view
+
+STRIDE = 2  # the pixels a side of one cell of the teacher's probabilities
 
 
 class Teaching(Options):
     """
     flip, scales: the teacher averages over these views.
+    labelled_share: the teacher labels at most this share of as many pixels as the run's target crops have.
     soft_weight, temperature: of the loss on the teacher's probabilities, beside that on its classes.
-    augmentation: of the target crops that the student sees. The teacher sees them as they are.
+    augmentation: of the target crops that the student sees. The teacher sees the images as they are.
     """
 
     flip: bool = False
     scales: Annotated[tuple[Annotated[float, Field(gt=0, le=4)], ...], Field(min_length=1)] = (1.0,)
+    labelled_share: PositiveFloat = 0.125
     soft_weight: Weight = 1.0
     temperature: PositiveFloat = 1.0
     augmentation: Augmentation = Augmentation(each=0.5, brightness=0.05, gain=0.15, saturation=0.15, hue=0.02, blur=0.0)
@@ -60,6 +66,7 @@ class Distillation(Supervised):
 
     class Settings(Supervised.Settings):
         teaching: Teaching = Teaching()
+        batches: PositiveInt | None = None  # of the whole run, which `stages` fills in
 
     settings: Settings
     uses_target = True
@@ -70,50 +77,68 @@ class Distillation(Supervised):
         self.lesson: Lesson | None = None
         self.register_buffer("teacher_checksum", torch.tensor(-1))
 
-    def begin(self, source_shares: Sequence[float] | None, dtype: torch.dtype) -> None:
+    @classmethod
+    def needs(cls, settings: MethodModule.Settings) -> Needs:
+        assert isinstance(settings, Distillation.Settings)
+        most = settings.batches and settings.batches * settings.teaching.labelled_share
+        return replace(super().needs(settings), stored=Stored((STRIDE, STRIDE), most_batches=most))
+
+    @classmethod
+    def stages(cls, settings: MethodModule.Settings, schedule: Schedule) -> list[Stage]:
+        return super().stages(settings.model_copy(update={"batches": schedule.steps * schedule.accumulate}), schedule)
+
+    def _same_lesson(self) -> Lesson:
         if self.lesson is None:
             raise UserError("Distillation needs a trained model to learn from. Pass teacher=MODEL.")
-        teacher, checksum = self.lesson.teacher, 0
-        for tensor in teacher.state_dict().values():
-            checksum = zlib.crc32(tensor.cpu().numpy().tobytes(), checksum)
+        checksum = state_checksum(self.lesson.teacher)
         if int(self.teacher_checksum) not in (-1, checksum):
             raise UserError("The teacher has changed since this run began. Restore it, or choose another run_dir.")
         self.teacher_checksum.fill_(checksum)
-        teacher.requires_grad_(False).eval().to(self.teacher_checksum.device)
+        return self.lesson
 
-    @torch.no_grad()
-    def prepare(self, inputs: Inputs) -> Inputs:
-        assert self.lesson
-        images, (tile, how) = target_view(inputs).images, (self.lesson.tile, self.settings.teaching)
-        for size in scaling_steps((images.shape[2], images.shape[3]), self.lesson.enlargement):
-            images = resize(images, size)
-        teacher = averaged(self.lesson.teacher, how.flip, how.scales)
-        self.taught = slid(teacher, images, (tile, tile)) if tile and max(images.shape[2:]) > tile else teacher(images)
-        return inputs
+    def label(self, target: Labelling) -> None:
+        """Once, and in the teacher's own windows, which give it more context than the student's crops."""
+        lesson, how = self._same_lesson(), self.settings.teaching
+        tile = lesson.tile and max(MIN_SIDE, round(lesson.tile / lesson.enlargement))
+        windows = target.preprocessing.model_copy(update={"tile": tile, "overlap": (tile or 0) // 8})
+        target = replace(target, predecessor=lambda: lesson.teacher, preprocessing=windows)
+
+        def logits(images: Tensor) -> Tensor:
+            for size in scaling_steps((images.shape[2], images.shape[3]), lesson.enlargement):
+                images = resize(images, tuple(max(MIN_SIDE, side) for side in size))
+            with target.autocast():
+                return averaged(target.network, how.flip, how.scales)(images)
+
+        def probabilities(image: WholeImage) -> Tensor:
+            strips = target.strips(image, logits, STRIDE)
+            return torch.cat([(strip / how.temperature).softmax(0).permute(1, 2, 0).half() for _, strip, _ in strips])
+
+        target.write(range(len(target.images)), probabilities)
+        lesson.teacher.cpu()
+
+    def begin(self, source_shares: Sequence[float] | None, dtype: torch.dtype) -> None:
+        self._same_lesson()
 
     def passes(self) -> list[StudentPass]:
         """One, so that BatchNorm sees both domains at once, as its running statistics will."""
         return [StudentPass("taught", self._view, [Supervision("taught", dice=self.settings.dice.weight), self._soft])]
 
     def _view(self, inputs: Inputs) -> View:
-        assert self.lesson
-        images, _, weights = target_view(inputs)
-        assert weights is not None
-        labels = torch.cat([strip.max(1).indices for _, strip in Probabilities(self.taught, images.shape[-2:])], dim=1)
+        assert self.lesson and inputs.target is not None
+        images, self.taught = inputs.target.images, inputs.target.maps[PROBABILITIES]
+        size = images.shape[-2:]
+        best = [enlarged(self.taught, size, rows).max(1) for rows in strips(self.taught, size)]
+        certainty, labels = (torch.cat(parts, dim=1) for parts in zip(*best, strict=True))
+        labels = labels.where((inputs.target.regions == TRUSTED) & (certainty > 0), IGNORE)
         images = self.settings.teaching.augmentation(images)
         if not self.lesson.with_labels:
-            return View(images, labels, weights)
+            return View(images, labels)
         source = source_view(inputs, self.settings.source_augmentation)
-        weights = torch.cat([weights, torch.ones_like(weights)])
-        return View(torch.cat([images, source.images]), torch.cat([labels, source.labels]), weights)
+        return View(torch.cat([images, source.images]), torch.cat([labels, source.labels]))
 
     def _soft(self, prediction: Prediction, view: View) -> Losses:
-        """Hinton's loss, on the target crops, which come first."""
-        assert view.weights is not None
+        """Hinton's loss, on the target crops, which come first. Pixels that are not trusted have no probabilities."""
         how, logits = self.settings.teaching, prediction.heads[0].logits[: len(self.taught)]
-        own, taught = (
-            (each / how.temperature).log_softmax(1) for each in (logits, resize(self.taught, logits.shape[-2:]))
-        )
-        weights = resize(view.weights[: len(logits), None], logits.shape[-2:])
-        divergence = (F.kl_div(own, taught, reduction="none", log_target=True).sum(1, keepdim=True) * weights).mean()
+        own, taught = (logits / how.temperature).log_softmax(1), resize(self.taught, logits.shape[-2:])
+        divergence = F.kl_div(own, taught, reduction="none").sum(1).mean()
         return {"soft": how.soft_weight * how.temperature**2 * divergence}

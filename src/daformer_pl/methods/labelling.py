@@ -1,7 +1,6 @@
 """Before a stage that stores labels: the model that it begins with, on whole target images, over all ranks."""
 
 import logging
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -17,8 +16,9 @@ from daformer_pl.core.collectives import gather
 from daformer_pl.core.errors import UserError, first_line
 from daformer_pl.core.files import atomic_write, digest
 from daformer_pl.core.preprocessing import Preprocessing
-from daformer_pl.core.tensors import cells, resize
-from daformer_pl.data.stored import LabelStore, TargetImages, WholeImage
+from daformer_pl.core.tensors import cells, resize, state_checksum
+from daformer_pl.data.stored import LabelStore
+from daformer_pl.data.target_images import TargetImages, WholeImage
 from daformer_pl.models.segmentor import MIN_SIDE, Segmentor
 from daformer_pl.models.tiling import averaged_strips
 from daformer_pl.models.weights import read_file
@@ -63,10 +63,7 @@ class Labelling:
 
     @cached_property
     def _maker(self) -> str:
-        checksum = 0
-        for tensor in self.network.state_dict().values():
-            checksum = zlib.crc32(tensor.cpu().flatten().view(torch.uint8).numpy().data, checksum)
-        return digest(checksum, self.images.identity, self.settings, self.preprocessing)
+        return digest(state_checksum(self.network), self.images.identity, self.settings, self.preprocessing)
 
     def _together[T](self, work: Callable[[], T]) -> list[T]:
         """Every rank's result. A failure on one is raised on all, which would otherwise wait for it."""

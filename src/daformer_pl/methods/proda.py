@@ -14,7 +14,7 @@ from daformer_pl.core.labels import IGNORE
 from daformer_pl.core.optim import Schedule
 from daformer_pl.core.options import Config, Options, Share, Weight
 from daformer_pl.core.tensors import cells, resize
-from daformer_pl.data.stored import WholeImage
+from daformer_pl.data.target_images import WholeImage
 from daformer_pl.methods.base import (
     ConfiguredMethod,
     MethodModule,

@@ -142,7 +142,7 @@ class Settings(Options):
     @property
     def stages(self) -> list[Stage]:
         stages = self.chosen.kind.stages(self.chosen.settings, self.schedule)
-        if stages and stages[0].method.needs.stored and not self.init:
+        if stages and stages[0].method.needs.stored and not (self.init or self.teacher):
             raise UserError(
                 f"The first stage, {stages[0].name}, needs a trained model to label the target. Pass init=MODEL, or "
                 "give the stage before it a length."

@@ -138,7 +138,7 @@ class _Run:
         if card:
             require_same_data(self.folder, data.survey)
         storing = [(each.folder, stored) for each in stages if (stored := each.stage.method.needs.stored)]
-        require_room((path, data.target_images().stored_bytes(stored)) for path, stored in storing)
+        require_room((path, data.target_images(stored).stored_bytes(stored)) for path, stored in storing)
         for student in (each.stage.student for each in stages if not each.card):
             if student:  # whose weights would otherwise be missed days later
                 self.settings.new_student(data, student)
