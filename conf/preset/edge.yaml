@@ -6,8 +6,8 @@ defaults:
 
 data:
   crop: 128
-  tile: 1024
-  overlap: 64
+  tile: null # twice the crop: in much larger windows the network scores less
+  overlap: null
   batch_size: 4
   zoom: 0.25
   symmetries: true

@@ -23,6 +23,7 @@ from daformer_pl.methods.supervised import Supervised
 from daformer_pl.models.segmentor import MIN_SIDE, Segmentor
 from daformer_pl.models.tiling import averaged
 from daformer_pl.uda.augment import Augmentation
+from daformer_pl.uda.mixing import box_mask, from_neighbour
 from daformer_pl.uda.strips import enlarged, strips
 from daformer_pl.uda.terms import Losses, Supervision, View
 from daformer_pl.uda.views import Inputs, source_view
@@ -124,17 +125,22 @@ class Distillation(Supervised):
         return [StudentPass("taught", self._view, [Supervision("taught", dice=self.settings.dice.weight), self._soft])]
 
     def _view(self, inputs: Inputs) -> View:
+        """Each crop has a box of its neighbour, or the student would learn a few images' surroundings by heart."""
         assert self.lesson and inputs.target is not None
-        images, self.taught = inputs.target.images, inputs.target.maps[PROBABILITIES]
-        size = images.shape[-2:]
-        best = [enlarged(self.taught, size, rows).max(1) for rows in strips(self.taught, size)]
+        target, taught = inputs.target, inputs.target.maps[PROBABILITIES]
+        size = target.images.shape[-2:]
+        best = [enlarged(taught, size, rows).max(1) for rows in strips(taught, size)]
         certainty, labels = (torch.cat(parts, dim=1) for parts in zip(*best, strict=True))
-        labels = labels.where((inputs.target.regions == TRUSTED) & (certainty > 0), IGNORE)
-        images = self.settings.teaching.augmentation(images)
-        if not self.lesson.with_labels:
-            return View(images, labels)
-        source = source_view(inputs, self.settings.source_augmentation)
-        return View(torch.cat([images, source.images]), torch.cat([labels, source.labels]))
+        labels = labels.where((target.regions == TRUSTED) & (certainty > 0), IGNORE)
+        views = [View(self.settings.teaching.augmentation(target.images), labels)]
+        if self.lesson.with_labels:
+            views.append(source_view(inputs, self.settings.source_augmentation))
+        box = box_mask(labels)
+        self.taught = from_neighbour(box[:, None, STRIDE - 1 :: STRIDE, STRIDE - 1 :: STRIDE], taught)
+        return View(
+            torch.cat([from_neighbour(box[:, None], view.images) for view in views]),
+            torch.cat([from_neighbour(box, view.labels) for view in views]),
+        )
 
     def _soft(self, prediction: Prediction, view: View) -> Losses:
         """Hinton's loss, on the target crops, which come first. Pixels that are not trusted have no probabilities."""

@@ -31,6 +31,11 @@ def box_mask(labels: Tensor) -> Tensor:
     return inside[0][:, :, None] & inside[1][:, None]
 
 
+def from_neighbour(pasted: Tensor, batch: Tensor) -> Tensor:
+    """Each crop, with the `pasted` pixels of the one before it."""
+    return torch.where(pasted, batch.roll(1, 0), batch)
+
+
 def block_mask(images: Tensor, block: int, ratio: float) -> Tensor:
     """B×1×H×W flags, set in each block of about `block` pixels a side with probability `ratio`."""
     blocks = [max(1, round(side / block)) for side in images.shape[-2:]]
