@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -23,7 +25,7 @@ def stream(folders, stored, label, scale=1, rare=(), shape=(1, 1), **options):
     source = ImageSet(images=folders / "source/images", masks=folders / "source/masks")
     data = DomainDataModule(LABELS, [source], [ImageSet(images=folders / "ramps")], crop=48, **options)
     _, target = data.streams(Needs(target=True, cropping=Cropping(shape=shape, target_scales=(0.7, 1.5))))
-    store, images, target.scale = LabelStore(folders / "stage"), data.target_images(stored), scale
+    store, images, target.scale = LabelStore(folders / "stage"), data.target_images(Needs()), scale
     for number in range(len(images))[: stored.most_images]:
         store.write(number, label(images(number).pixels.numpy()))
     store.finish(images, {number: list(rare) for number in range(len(images))[: stored.most_images]})
@@ -77,26 +79,54 @@ def test_labels_of_another_maker_are_dropped_and_damaged_ones_named(tmp_path):
     assert not store.path(0).exists()
 
 
-@pytest.mark.parametrize(("limit", "value"), [("ALWAYS_AFFORDABLE", 200_000), ("LARGEST_WHOLE", 50_000)])
-def test_of_a_large_target_pieces_are_labelled_and_followed(folders, monkeypatch, limit, value):
-    monkeypatch.setattr(target_images, limit, value)
+def in_pieces(folders, monkeypatch, sets, pixels, needs=None, **options):
+    """The images and the stream, whose labels are the pixels themselves."""
+    monkeypatch.setattr(target_images, "ALWAYS_AFFORDABLE", pixels)
     monkeypatch.setattr(target_images, "PIECE_SIDE", 100)
-    for name, count, (height, width) in ("many", 30, (250, 240)), ("few", 1, (40, 220)):
-        for number in range(count):
-            ramps = np.dstack([*np.meshgrid(range(width), range(height)), np.full((height, width), number)])
-            save(folders / f"{name}/{number}.png", ramps.astype(np.uint8))
+    for name, images in sets.items():
+        for number, image in enumerate(images):
+            save(folders / f"{name}/{number}.png", image.astype(np.uint8))
     source = ImageSet(images=folders / "source/images", masks=folders / "source/masks")
-    targets = [ImageSet(images=folders / name, weight=1) for name in ("many", "few")]
-    data, stored = DomainDataModule(LABELS, [source], targets, crop=48, zoom=0.25), Stored((1, 1), most_batches=1)
-    store, images = LabelStore(folders / "stage"), data.target_images(stored)
+    targets = [ImageSet(images=folders / name, weight=1) for name in sets]
+    data = DomainDataModule(LABELS, [source], targets, crop=48, **options)
+    needs = replace(needs or Needs(), target=True, stored=Stored((1, 1), most_batches=0.001))
+    store, images = LabelStore(folders / "stage"), data.target_images(needs)
+    assert images.identity == data.target_images(needs).identity
     for number in range(len(images)):
         store.write(number, images(number).pixels.numpy().astype(np.float16))
     store.finish(images, {number: [] for number in range(len(images))})
-    assert max(map(max, images.sizes)) < 120 and {piece.which for piece in images.pieces} == {0, 1}
-    if limit == "ALWAYS_AFFORDABLE":
-        assert 0.9 * value < sum(map(np.prod, images.sizes)) < 1.1 * value
-        assert len({piece[:2] for piece in images.pieces}) == len(images)
-    assert images.identity == data.target_images(stored).identity
-    crops = LabelledStream(data.streams()[1], images, stored, store, 0).batch(range(64))
+    return images, LabelledStream(data.streams(needs)[1], images, needs.stored, store, 0)
+
+
+def ramps(count, height, width):
+    return [np.dstack([*np.meshgrid(range(width), range(height)), np.full((height, width), n)]) for n in range(count)]
+
+
+@pytest.mark.parametrize(("pixels", "scales"), [(200_000, (1, 1)), (200_000, (0.5, 0.5)), (1, (1, 1))])
+def test_of_a_large_target_pieces_are_labelled_and_followed(folders, monkeypatch, pixels, scales):
+    sets = {"many": ramps(30, 250, 240), "few": ramps(1, 40, 220)}
+    needs = Needs(cropping=Cropping(target_scales=scales))
+    images, labelled = in_pieces(folders, monkeypatch, sets, pixels, needs, zoom=0.25)
+    assert {piece.which for piece in images.pieces} == {0, 1} and images.share < 0.15
+    crops = labelled.batch(range(64))
     errors = (crops.maps[PROBABILITIES].movedim(1, 3) - crops.images)[crops.regions != PADDING]
     assert errors.abs().max() < 1.5
+
+
+def test_pieces_follow_the_sets_weights_and_reach_the_borders(folders, monkeypatch):
+    sets = {"large": ramps(5, 250, 250), "small": ramps(100, 60, 60), "tiny": ramps(1, 50, 50)}
+    images, _ = in_pieces(folders, monkeypatch, sets, 402_500)
+    areas = np.bincount([piece.which for piece in images.pieces], list(map(np.prod, images.sizes)))
+    assert areas == pytest.approx([200_000, 200_000, 2500], rel=0.05)
+    covered = np.zeros((5, 250, 250))
+    for piece in (piece for piece in images.pieces if piece.which == 0):
+        covered[piece.number][piece.box] += 1
+    assert covered.max() == 1 and covered[:, [0, -1]].mean() > 0.7 * covered.mean()
+
+
+def test_crops_of_pieces_have_data(folders, monkeypatch):
+    is_real = abs(np.subtract(*np.indices((250, 250)))) < 12
+    strips = [np.dstack([image, 255 * is_real]) for image in ramps(6, 250, 250)]
+    images, labelled = in_pieces(folders, monkeypatch, {"strips": strips}, 100_000)
+    regions = labelled.batch(range(64)).regions
+    assert images.share < 0.5 and (regions == PADDING).any() and (regions != PADDING).flatten(1).any(1).all()

@@ -26,7 +26,7 @@ def changed_teacher(trained, **preprocessing):
 
 def test_a_student_learns_from_the_teacher_alone(run, trained, folders):
     overrides = without(tiny_overrides(folders, val=True), "data.source", "data.classes", "decoder", "schedule")
-    command = *overrides, f"teacher={trained}", "preset=edge", "data.crop=64", "schedule.steps=40", "schedule.warmup=5"
+    command = *overrides, f"teacher={trained}", "preset=edge", "data.crop=64", "schedule.steps=100", "schedule.warmup=5"
     assert "No problems" in run("check", *command)
     run("train", *command, "teaching.flip=true")
     assert load_json("run/metrics.json")["miou"] > 0.8 * load_json(trained / "metrics.json")["miou"]

@@ -18,7 +18,7 @@ from daformer_pl.core.files import atomic_write, write_json, write_text
 from daformer_pl.core.labels import IGNORE
 from daformer_pl.core.preprocessing import Size
 from daformer_pl.core.tensors import cells
-from daformer_pl.data.streams import Box, Origin, TargetStream, box_with_data, padded, random_box, some_pixel
+from daformer_pl.data.streams import Box, Origin, TargetStream, box_over_data, padded, some_pixel
 from daformer_pl.data.target_images import TargetImages, scaled_size, seen
 
 
@@ -83,7 +83,8 @@ def require_room(stages: Iterable[tuple[Path, int]]) -> None:
     if lacking and lacking > (free := shutil.disk_usage(existing).free):
         raise UserError(
             f"The labels that this method stores for the target need {lacking / 1e9:.2f} GB, but {existing} has "
-            f"{free / 1e9:.2f} GB free. Make room, choose a run_dir on another disk, or use fewer target images."
+            f"{free / 1e9:.2f} GB free. Make room, choose a run_dir on another disk, or use fewer target "
+            "images (with a teacher, lower teaching.labelled_share)."
         )
 
 
@@ -134,25 +135,20 @@ class LabelledStream(TargetStream):
             labels = self.store.read(number)
             pixel = some_pixel(labels, int(rng.choice(self.rare[number])), rng)
             box = _centred((np.array(pixel) + 0.5) / labels.shape * piece.size, side, piece.size)
-        elif piece.size == reader.size(piece.number):
-            box = box_with_data(reader, piece.number, side, rng)
         else:
-            box = random_box(piece.size, side, rng)
+            real = reader.real(piece.number)
+            box = box_over_data(piece.size, None if real is None else real[piece.box], side, rng)
         rows, columns = (
             slice(each.start + by.start, each.stop + by.start) for each, by in zip(box, piece.box, strict=True)
         )
         return piece.number, (rows, columns)
 
     def _labels_of(self, origin: Origin) -> tuple[np.ndarray, np.ndarray]:
-        """Those of a piece that holds the crop, and the crop's places in them."""
-        size = np.array(self.readers[origin.which].size(origin.number))
-        first, last = [span.start for span in origin.box], np.minimum([span.stop for span in origin.box], size)
-        for number in self.of_image[origin.which, origin.number]:
-            piece = self.pieces[number]
-            corner = np.array([piece.top, piece.left])
-            if (corner <= first).all() and (last <= corner + piece.size).all():
-                break
-        shift, stretch = np.array([corner / size, size / piece.size], np.float32)[:, ::-1]
+        """Those of the piece that holds the crop, and the crop's places in them."""
+        size, corner = np.array(self.readers[origin.which].size(origin.number)), [span.start for span in origin.box]
+        (number,) = (each for each in self.of_image[origin.which, origin.number] if self.pieces[each].holds(*corner))
+        piece = self.pieces[number]
+        shift, stretch = np.array([(piece.top, piece.left) / size, size / piece.size], np.float32)[:, ::-1]
         return self.store.read(number), (_known(origin.places) - shift) * stretch
 
     def batch(self, indices: Iterable[int]) -> Crops:

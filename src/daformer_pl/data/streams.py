@@ -196,12 +196,12 @@ class SourceStream(TargetStream):
     def _varied_box(
         self, mask: np.ndarray, side: Size, rng: np.random.Generator, over: Sequence[int] | None = None
     ) -> Box:
-        box = random_box(mask.shape, side, rng, over)
+        box = _random_box(mask.shape, side, rng, over)
         for _ in range(REDRAWS if self.max_class_share else 0):
             counts = histogram(mask[box])[:IGNORE]
             if counts.max() < counts.sum() * self.max_class_share:
                 break
-            box = random_box(mask.shape, side, rng, over)
+            box = _random_box(mask.shape, side, rng, over)
         return box
 
 
@@ -214,9 +214,12 @@ def padded(array: np.ndarray, size: Size, value: float) -> np.ndarray:
 
 
 def box_with_data(reader: Reader, index: int, side: Size, rng: np.random.Generator) -> Box:
-    size, real = reader.size(index), reader.real(index)
-    box = random_box(size, side, rng)
-    return box if real is None or real[box].any() else random_box(size, side, rng, some_pixel(real, 1, rng))
+    return box_over_data(reader.size(index), reader.real(index), side, rng)
+
+
+def box_over_data(size: Size, real: np.ndarray | None, side: Size, rng: np.random.Generator) -> Box:
+    box = _random_box(size, side, rng)
+    return box if real is None or real[box].any() else _random_box(size, side, rng, some_pixel(real, 1, rng))
 
 
 def target_regions(reader: Reader, index: int, box: Box) -> np.ndarray:
@@ -226,7 +229,7 @@ def target_regions(reader: Reader, index: int, box: Box) -> np.ndarray:
     return _with_gaps(np.where(trusted, np.uint8(TRUSTED), np.uint8(MARGIN)), reader.real(index), box)
 
 
-def random_box(size: Sequence[int], shape: Size, rng: np.random.Generator, over: Sequence[int] | None = None) -> Box:
+def _random_box(size: Sequence[int], shape: Size, rng: np.random.Generator, over: Sequence[int] | None = None) -> Box:
     """A crop's place, covering the pixel `over` if one is given."""
     spans = []
     for axis, (side, crop) in enumerate(zip(size, shape, strict=True)):

@@ -1,8 +1,8 @@
 """The target's images as a model labels them: whole, or else in pieces."""
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import cycle
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, pairwise, product
 from typing import NamedTuple
 
 import cv2
@@ -14,13 +14,10 @@ from daformer_pl.core.files import digest
 from daformer_pl.core.preprocessing import Size, rescale, scaling_steps
 from daformer_pl.core.tensors import cells
 from daformer_pl.data.reading import Reader
-from daformer_pl.data.streams import Box, TargetStream, box_with_data, target_regions
+from daformer_pl.data.streams import Box, TargetStream, target_regions
 
 PRIOR_MASKS, PRIOR_GRID = 1000, 64  # of each set; cells a side
-# In pixels as the network sees them
-PIECE_SIDE = 512
-LARGEST_WHOLE = 25_000_000
-ALWAYS_AFFORDABLE = 10_000_000
+PIECE_SIDE, ALWAYS_AFFORDABLE = 512, 10_000_000  # in pixels as the network sees them
 
 
 class WholeImage(NamedTuple):
@@ -49,6 +46,9 @@ class Piece(NamedTuple):
     def box(self) -> Box:
         return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
 
+    def holds(self, row: int, column: int) -> bool:
+        return 0 <= row - self.top < self.height and 0 <= column - self.left < self.width
+
 
 def scaled_size(size: Size, scale: float) -> Size:
     return [size, *scaling_steps(size, scale)][-1]
@@ -60,44 +60,52 @@ def seen(reader: Reader, index: int, box: Box, scale: float) -> tuple[np.ndarray
     return pixels, cv2.resize(regions, pixels.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
 
 
-def _pieces(stream: TargetStream, most_crops: float | None) -> list[Piece]:
-    whole = [
-        Piece(which, index, 0, 0, *reader.size(index))
-        for which, reader in enumerate(stream.readers)
-        for index in range(len(reader))
-    ]
-    if most_crops is None:
-        return whole
-    areas = [math.prod(piece.size) * stream.scale**2 for piece in whole]
-    allowed = min(sum(areas), max(ALWAYS_AFFORDABLE, most_crops * math.prod(stream.shape)))
-    if allowed == sum(areas) and max(areas) <= LARGEST_WHOLE:
-        return whole
-    pieces, drawn = set(), _drawn_pieces(stream)
-    while allowed > 0:
-        pieces.add(piece := next(drawn))
-        allowed -= math.prod(piece.size) * stream.scale**2
-    return sorted(pieces)
+def _area(pieces: Iterable[Piece]) -> int:
+    return sum(piece.height * piece.width for piece in pieces)
 
 
-def _drawn_pieces(stream: TargetStream) -> Iterator[Piece]:
-    """Every set has one before any has two, and so has every image. Each has room for the widest crop."""
-    rng = np.random.default_rng(stream.seed)
-    side = math.ceil(max(PIECE_SIDE, 2 * stream.widest) / stream.scale)
-    turns = sorted(
-        (turn / len(reader), which, index)
-        for which, reader in enumerate(stream.readers)
-        for turn, index in enumerate(rng.permutation(len(reader)).tolist())
+def _cut(image: Piece, most_side: int) -> Iterator[Piece]:
+    """Into equal parts that do not overlap."""
+    rows, columns = (
+        pairwise(np.linspace(0, length, -(-length // most_side) + 1).astype(int).tolist()) for length in image.size
     )
-    for _, which, index in cycle(turns):
-        height, width = stream.readers[which].size(index)
-        rows, columns = box_with_data(stream.readers[which], index, (side, side), rng)
-        yield Piece(which, index, rows.start, columns.start, min(side, height), min(side, width))
+    for (top, bottom), (left, right) in product(rows, columns):
+        yield Piece(image.which, image.number, top, left, bottom - top, right - left)
+
+
+def _some_pieces(stream: TargetStream, images: list[Piece], area: float) -> list[Piece]:
+    """Of one set: at least one, and none without data. Each has room for the widest crop."""
+    most_side = 2 * math.ceil(max(PIECE_SIDE / 2, stream.widest) / stream.scale)
+    pieces, chosen = [piece for image in images for piece in _cut(image, most_side)], []
+    for position in np.random.default_rng(stream.seed).permutation(len(pieces)):
+        piece = pieces[position]
+        if (real := stream.readers[piece.which].real(piece.number)) is None or real[piece.box].any():
+            chosen.append(piece)
+            if (area := area - _area([piece])) <= 0:
+                break
+    return chosen or pieces[:1]
+
+
+def _pieces(stream: TargetStream, most_crops: float | None) -> list[Piece]:
+    """The sets divide the pixels as they do the crops. What a small one leaves goes to the others."""
+    sets = [
+        [Piece(which, index, 0, 0, *reader.size(index)) for index in range(len(reader))]
+        for which, reader in enumerate(stream.readers)
+    ]
+    if most_crops is not None:
+        area = max(ALWAYS_AFFORDABLE, most_crops * math.prod(stream.shape)) / stream.scale**2
+        order = np.argsort([_area(images) for images in sets] / stream.shares, kind="stable")
+        for turn, which in enumerate(order):
+            if _area(sets[which]) > (own := area * stream.shares[which] / stream.shares[order[turn:]].sum()):
+                sets[which] = _some_pieces(stream, sets[which], own)
+            area -= _area(sets[which])
+    return sorted(chain(*sets))
 
 
 class TargetImages:
     """Those of all target sets, numbered through, at the scale that the network sees.
 
-    If they have more pixels than `most_crops` crops, or one is a large raster, pieces of them take their place.
+    If they have more pixels than `most_crops` crops, pieces of them take their place.
     """
 
     def __init__(self, stream: TargetStream, source: Sequence[Reader], most_crops: float | None = None) -> None:
@@ -115,6 +123,12 @@ class TargetImages:
         return WholeImage(
             number, *map(torch.tensor, seen(self.readers[piece.which], piece.number, piece.box, self.scale))
         )
+
+    @property
+    def share(self) -> float:
+        """Of the target's pixels."""
+        sizes = (reader.size(index) for reader in self.readers for index in range(len(reader)))
+        return _area(self.pieces) / sum(map(math.prod, sizes))
 
     def name(self, number: int) -> str:
         piece = self.pieces[number]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from daformer_pl.core.batch import Crops, Needs, Stored, TrainingBatch, ValidationImages
+from daformer_pl.core.batch import Crops, Needs, TrainingBatch, ValidationImages
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.labels import LabelSet
 from daformer_pl.core.options import Config
@@ -196,10 +196,11 @@ class DomainDataModule(FeedingDataModule):
         target = TargetStream(readers, *settings, needs.maps, self.zoom, self.preprocessing.scale, needs.cropping)
         return source if self.survey.source else target, target
 
-    def target_images(self, stored: Stored) -> TargetImages:
-        source, target = self.streams(Needs(target=True))
+    def target_images(self, needs: Needs) -> TargetImages:
+        source, target = self.streams(Needs(target=True, cropping=needs.cropping))
         assert target is not None
-        return TargetImages(target, source.readers, stored.most_batches and stored.most_batches * self.batch_size)
+        batches = needs.stored.most_batches if needs.stored else None
+        return TargetImages(target, source.readers, batches and batches * self.batch_size)
 
     def target_crops(self, scale: float, count: int) -> Crops:
         """Unaugmented ones, from the same images at any `scale`."""
@@ -216,7 +217,7 @@ class DomainDataModule(FeedingDataModule):
     def batch_maker(self) -> MakeBatch:
         (source, target), needs = self.streams(self.needs), self.needs
         if target and needs.stored and needs.folder:
-            images, store = self.target_images(needs.stored), LabelStore(needs.folder)
+            images, store = self.target_images(needs), LabelStore(needs.folder)
             target = LabelledStream(target, images, needs.stored, store, self.preprocessing.tile or 0)
         return partial(_batch, source, target)
 

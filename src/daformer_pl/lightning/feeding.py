@@ -8,7 +8,7 @@ import numpy as np
 import pytorch_lightning as pl
 from torch.utils.data import DataLoader, DistributedSampler
 
-from daformer_pl.core.batch import Needs, Stored, TrainingBatch, ValidationImages
+from daformer_pl.core.batch import Needs, TrainingBatch, ValidationImages
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.labels import LabelSet
 from daformer_pl.core.preprocessing import Preprocessing
@@ -49,7 +49,7 @@ class FeedingDataModule(pl.LightningDataModule, ABC):
     def validation_maker(self) -> tuple[Callable[[int], ValidationImages], int]:
         """A function of an image's index, and the number of images."""
 
-    def target_images(self, stored: Stored) -> TargetImages | None:
+    def target_images(self, needs: Needs) -> TargetImages | None:
         """None if it does not know its images whole."""
         return None
 

@@ -50,15 +50,15 @@ class Teaching(Options):
 @dataclass(frozen=True)
 class Lesson:
     """
-    enlargement: by which a crop of the student's comes to the scale that the teacher knows.
+    enlargement: by which an image of the student's comes to the scale that the teacher knows.
     tile: the largest side that the teacher is shown at once.
     with_labels: the labelled crops have labels.
     """
 
     teacher: Segmentor
-    enlargement: float = 1.0
-    tile: int | None = None
-    with_labels: bool = True
+    enlargement: float
+    tile: int
+    with_labels: bool
 
 
 @register_method("distillation")
@@ -100,8 +100,8 @@ class Distillation(Supervised):
     def label(self, target: Labelling) -> None:
         """Once, and in the teacher's own windows, which give it more context than the student's crops."""
         lesson, how = self._same_lesson(), self.settings.teaching
-        tile = lesson.tile and max(MIN_SIDE, round(lesson.tile / lesson.enlargement))
-        windows = target.preprocessing.model_copy(update={"tile": tile, "overlap": (tile or 0) // 8})
+        tile = max(MIN_SIDE, round(lesson.tile / lesson.enlargement))
+        windows = target.preprocessing.model_copy(update={"tile": tile, "overlap": tile // 8})
         target = replace(target, predecessor=lambda: lesson.teacher, preprocessing=windows)
 
         def logits(images: Tensor) -> Tensor:

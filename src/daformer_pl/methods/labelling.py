@@ -127,7 +127,9 @@ class Labelling:
             store.finish(self.images, held)
 
         self._on_first_rank(finish)
-        log.info("The labels of %d target images are in %s.", len(numbers), store.folder)
+        share = self.images.share
+        labelled = "target images" if share == 1 else f"pieces, which are {100 * share:.2g}% of the target,"
+        log.info("The labels of %d %s are in %s.", len(numbers), labelled, store.folder)
 
     def strips(self, image: WholeImage, values: Values, stride: int = 1) -> Iterator[tuple[slice, Tensor, Tensor]]:
         """Some rows of cells at a time: their N×h×w `values`, by windows as in prediction, and which are trusted."""

@@ -11,6 +11,8 @@ from daformer_pl.lightning.datamodule import DomainDataModule
 from daformer_pl.methods.base import ConfiguredMethod
 from daformer_pl.methods.distillation import Distillation, Lesson, Teaching
 
+LEAST_WHOLE_SIDE = 1024  # a teacher without a tile gets one all the same, for an image far larger than the others
+
 
 def taught(method: ConfiguredMethod, teaching: Teaching) -> ConfiguredMethod:
     """Distillation, or the plugin's subclass that was chosen, with those of the method's settings that it has."""
@@ -30,4 +32,5 @@ def lesson(teacher: TrainedModel, data: DomainDataModule) -> Lesson:
         for size in ((record.height, record.width) for record in inventory.records)
     ]
     enlargement = math.sqrt(median(areas)) * how.scale / data.preprocessing.scale
-    return Lesson(teacher.network, enlargement, how.tile, with_labels=bool(data.survey.source))
+    tile = how.tile or max([LEAST_WHOLE_SIDE, *(how.resize or ())])
+    return Lesson(teacher.network, enlargement, tile, with_labels=bool(data.survey.source))

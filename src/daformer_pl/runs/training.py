@@ -137,8 +137,8 @@ class _Run:
             data.streams(placed.stage.method.needs)
         if card:
             require_same_data(self.folder, data.survey)
-        storing = [(each.folder, stored) for each in stages if (stored := each.stage.method.needs.stored)]
-        require_room((path, data.target_images(stored).stored_bytes(stored)) for path, stored in storing)
+        storing = [(each.folder, each.stage.method.needs) for each in stages]
+        require_room((path, data.target_images(of).stored_bytes(of.stored)) for path, of in storing if of.stored)
         for student in (each.stage.student for each in stages if not each.card):
             if student:  # whose weights would otherwise be missed days later
                 self.settings.new_student(data, student)

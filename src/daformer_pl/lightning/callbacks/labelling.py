@@ -20,7 +20,7 @@ class StoredLabels(pl.Callback):
         method, stored, folder = module.method, module.needs.stored, module.needs.folder
         if stored is None:
             return
-        images = data.target_images(stored) if isinstance(data, FeedingDataModule) else None
+        images = data.target_images(module.needs) if isinstance(data, FeedingDataModule) else None
         if images is None or folder is None:
             raise UserError(
                 f"{type(method).__name__} stores labels for whole target images. Give the Trainer a DomainDataModule, "
