@@ -18,7 +18,8 @@ from helpers import (
     training_state,
 )
 
-from daformer_pl import UserError
+from daformer_pl import DAFormerModule, UserError
+from daformer_pl.core.run_folder import RunFolder
 from daformer_pl.data.streams import SourceStream
 from daformer_pl.inference.checkpoint import load_model, save_slim
 from daformer_pl.methods.source_free import SourceFree
@@ -133,3 +134,19 @@ def test_two_ranks_adapt_and_agree_on_what_to_deliver(trained, folders):
     assert "This run delivers its" in finish(start(*arguments))
     assert "delivers its starting model" in finish(start(*arguments, "loss.adapting_rate=5000", "run_dir=ruined"))
     assert_same_bits(weights("ruined"), weights(trained))
+
+
+@pytest.mark.parametrize(("rare_below", "has_dice"), [(0.0001, False), (0.4, True)])
+def test_only_rare_classes_have_a_dice_loss(run, trained, folders, rare_below, has_dice):
+    options = f"loss.rare_below={rare_below}", "trainer.log_every=1", "data.match_scale=false", "safeguard=false"
+    run("train", *command(folders, trained), *options)
+    assert (RunFolder(Path("run")).history()[-1]["loss/mixed_dice"] > 0) == has_dice
+    assert load_model("run").method_state["pixels"].argmax() == 0
+
+
+def test_a_checkpoint_from_before_the_counts_of_pixels_opens(run, trained, folders):
+    run("train", *command(folders, trained, 1), "data.match_scale=false", "safeguard=false")
+    content = torch.load("run/checkpoints/last.ckpt")
+    del content["state_dict"]["method.pixels"]
+    torch.save(content, "old.ckpt")
+    assert not DAFormerModule.load_from_checkpoint("old.ckpt").method.pixels.any()

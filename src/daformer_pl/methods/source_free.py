@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import torch
 from pydantic import PositiveFloat
+from torch import Tensor
 
-from daformer_pl.core.batch import Crops, Needs
+from daformer_pl.core.batch import TRUSTED, Crops, Needs, Prediction
+from daformer_pl.core.collectives import mean_over_ranks
 from daformer_pl.core.optim import Schedule
 from daformer_pl.core.options import Share
 from daformer_pl.methods.base import ConfiguredMethod, MethodModule, Setup, Stage, StudentPass, register_method
@@ -13,7 +15,7 @@ from daformer_pl.methods.supervised import Supervised
 from daformer_pl.uda.augment import Augmentation
 from daformer_pl.uda.pseudo_labels import PseudoLabeller, SelfTraining
 from daformer_pl.uda.teacher import Frozen
-from daformer_pl.uda.terms import Supervision, View
+from daformer_pl.uda.terms import Losses, Supervision, View
 from daformer_pl.uda.views import Inputs, pasted_pixels
 
 
@@ -23,14 +25,18 @@ class SourceFree(Supervised):
         """
         anchor: the share of the teacher's weights that stays the starting model's. At 1 the teacher is frozen.
         adapting_rate: as a multiple of the schedule's.
+        rare_below: without labels, only a class with less than this share of the pixels has a Dice loss. It would
+            vanish without one, whereas a larger class grows by it.
         """
 
         anchor: Share = 0.3
         adapting_rate: PositiveFloat = 0.5
+        rare_below: Share = 0.02
         self_training: SelfTraining = SelfTraining(momentum=0.99, threshold=0.7)
         augmentation: Augmentation = Augmentation()
 
     settings: Settings
+    pixels: Tensor  # of each class, in all pseudo-labels so far
 
     def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
@@ -38,6 +44,11 @@ class SourceFree(Supervised):
         # Class shares that a policy could align to went with the source.
         options = settings.self_training.model_copy(update={"trained": True, "policy": "paper"})
         self.labeller = PseudoLabeller(setup.network, options, len(setup.labels), setup.pool_ranks)
+        self.register_buffer("pixels", torch.zeros(len(setup.labels)))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *rest: object) -> None:
+        state_dict.setdefault(f"{prefix}pixels", torch.zeros_like(self.pixels))  # not before release 0.5.2
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     @classmethod
     def needs(cls, settings: MethodModule.Settings) -> Needs:
@@ -57,10 +68,17 @@ class SourceFree(Supervised):
         self.labeller.teacher.follow_held(self.setup.network, self.start.network, self.settings.anchor)
 
     def prepare(self, inputs: Inputs) -> Inputs:
-        return inputs._replace(pseudo=self.labeller(inputs.target))
+        assert inputs.target is not None
+        pseudo, trusted = self.labeller(inputs.target), (inputs.target.regions == TRUSTED).flatten().float()
+        self.pixels += mean_over_ranks(torch.zeros_like(self.pixels).index_add_(0, pseudo.labels.flatten(), trusted))
+        return inputs._replace(pseudo=pseudo)
 
     def passes(self) -> list[StudentPass]:
-        return [StudentPass("mixed", self._view, [Supervision("mixed", dice=self.settings.dice.weight)])]
+        return [StudentPass("mixed", self._view, [self._supervision])]
+
+    def _supervision(self, prediction: Prediction, view: View) -> Losses:
+        rare = None if self.has_labels else self.pixels < self.settings.rare_below * self.pixels.sum()
+        return Supervision("mixed", dice=self.settings.dice.weight, dice_classes=rare)(prediction, view)
 
     def _view(self, inputs: Inputs) -> View:
         """Each target crop with a box of a labelled one, if there are any, or else of its neighbour in the batch."""

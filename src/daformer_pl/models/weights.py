@@ -172,19 +172,24 @@ def load_strictly(module: nn.Module, tensors: Tensors, source: object) -> None:
     """Like `load_state_dict`, but a linear layer may fill a 1×1 convolution, and errors are short."""
     wanted = module.state_dict()
     tensors = {key: value for key, value in wanted.items() if key.endswith("num_batches_tracked")} | tensors
-    problems = [f"missing: {key}" for key in wanted if key not in tensors]
+    fitting = {
+        key: tensors[key].reshape(tensor.shape)
+        for key, tensor in wanted.items()
+        if key in tensors and tensors[key].squeeze().shape == tensor.squeeze().shape
+    }
+    missing = module.load_state_dict(fitting, strict=False).missing_keys  # a module may fill in what old files lack
+    problems = [f"missing: {key}" for key in missing if key not in tensors]
     problems += [f"not in the network: {key}" for key in tensors if key not in wanted]
     problems += [
         f"{key} is {tuple(tensors[key].shape)}, not {tuple(tensor.shape)}"
         for key, tensor in wanted.items()
-        if key in tensors and tensors[key].squeeze().shape != tensor.squeeze().shape
+        if key in tensors and key not in fitting
     ]
     if problems:
         raise UserError(
             f"{source} does not fit this network ({len(problems)} tensors). Are these the weights of another "
             f"architecture or size?{listed(problems, 5)}"
         )
-    module.load_state_dict({key: tensors[key].reshape(tensor.shape) for key, tensor in wanted.items()})
 
 
 def _as_encoder(tensors: Tensors, name: str, wanted: Tensors) -> Tensors:

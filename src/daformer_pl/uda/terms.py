@@ -55,12 +55,16 @@ def _sums(logits: Tensor, labels: Tensor, weights: Tensor | None, rows: slice, w
     return entropy, *(each.sum((0, 2, 3)) for each in (guess * truth, guess, counted * truth))
 
 
-def _dice(both: Tensor, guessed: Tensor, true: Tensor) -> Tensor:
+def _dice(sums: Sequence[Tensor], classes: Tensor | None) -> Tensor:
+    both, guessed, true = sums
     losses = (1 - (2 * both + 1) / (guessed + true + 1)) * (true > 0)
+    losses = losses if classes is None else losses * classes
     return losses.sum() / (true > 0).sum().clamp(min=1)
 
 
-def pixel_losses(prediction: Prediction, view: View, with_dice: bool = False) -> tuple[Tensor, Tensor]:
+def pixel_losses(
+    prediction: Prediction, view: View, with_dice: bool = False, dice_classes: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """The cross-entropy and, if wanted, the Dice loss, which share their work at the labels' size.
 
     The former is averaged over all pixels, the ignored ones counting as zero. The latter is one minus the soft Dice
@@ -76,7 +80,7 @@ def pixel_losses(prediction: Prediction, view: View, with_dice: bool = False) ->
         sums = [part(logits) if len(parts) == 1 else recomputed(part, logits) for part in parts]
         total, *per_class = (reduce(torch.add, kind) for kind in zip(*sums, strict=True))
         entropy = entropy + head_weight * total / labels.numel()
-        dice = dice + head_weight * _dice(*per_class) if with_dice else dice
+        dice = dice + head_weight * _dice(per_class, dice_classes) if with_dice else dice
     return entropy, dice
 
 
@@ -85,15 +89,17 @@ class Supervision:
     """The cross-entropy with the view's labels, and a Dice loss of weight `dice`.
 
     over_labelled: the former is a mean over the labelled pixels, where otherwise the ignored ones count as zero.
+    dice_classes: flags of the classes that have a Dice loss, if not all do.
     """
 
     name: str
     weight: float = 1.0
     dice: float = 0.0
     over_labelled: bool = False
+    dice_classes: Tensor | None = None
 
     def __call__(self, prediction: Prediction, view: View) -> Losses:
-        entropy, dice = pixel_losses(prediction, view, bool(self.dice))
+        entropy, dice = pixel_losses(prediction, view, bool(self.dice), self.dice_classes)
         if self.over_labelled:
             entropy = entropy * view.labels.numel() / (view.labels != IGNORE).sum().clamp(min=1)
         return {self.name: self.weight * entropy} | ({f"{self.name}_dice": self.dice * dice} if self.dice else {})
