@@ -1,7 +1,8 @@
 """python benchmarks/shifts.py FOLDER OUTPUT [--seeds 0 1 2] [--regimes source_only uda oracle] [train overrides]
 
 Trains on each shift in FOLDER, and writes the test mIoU to OUTPUT/table.md. The same command continues. A shift is a
-subfolder with a shift.yaml, whose paths are relative to it; its oracle trains on target/masks.
+subfolder with a shift.yaml, whose paths are relative to it; its oracle trains on target/masks. The regime
+source_free begins from source_only, which must be named before it.
 """
 
 import argparse
@@ -14,7 +15,7 @@ from daformer_pl.app.cli import quoted
 from daformer_pl.core.run_folder import RunFolder
 from daformer_pl.reporting.runs import spread
 
-TITLES = {"source_only": "source-only", "uda": "adapted", "oracle": "oracle"}
+TITLES = {"source_only": "source-only", "uda": "adapted", "oracle": "oracle", "source_free": "source-free"}
 
 
 def command(name: str, folder: Path, *overrides: str, **settings: object) -> None:
@@ -26,8 +27,9 @@ def command(name: str, folder: Path, *overrides: str, **settings: object) -> Non
 
 def score(shift: Path, regime: str, seed: int, output: Path, overrides: list[str], name: str | None = None) -> float:
     folder = RunFolder(output / shift.name / f"{name or regime}-{seed}")
-    labelled = ["data.target.masks=target/masks"] if regime == "oracle" else []
-    command("train", shift, *labelled, *overrides, file="shift.yaml", regime=regime, seed=seed, run_dir=folder.path)
+    start = quoted(output / shift.name / f"source_only-{seed}")
+    own = {"oracle": ["data.target.masks=target/masks"], "source_free": [f"init={start}"]}.get(regime, [])
+    command("train", shift, *own, *overrides, file="shift.yaml", regime=regime, seed=seed, run_dir=folder.path)
     if not (metrics := folder.metrics()) or metrics["split"] != "val":
         sys.exit(f"{shift}/shift.yaml needs data.val, with labelled images of the target.")
     return metrics["miou"]
@@ -67,7 +69,7 @@ def find_shifts(folder: Path) -> list[Path]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("--regimes", choices=TITLES, nargs="+", default=list(TITLES))
+    parser.add_argument("--regimes", choices=TITLES, nargs="+", default=["source_only", "uda", "oracle"])
     arguments, overrides = parsed(parser)
     output, regimes, shifts = arguments.output.resolve(), arguments.regimes, find_shifts(arguments.folder)
     scores = {shift.name: {regime: [] for regime in regimes} for shift in shifts}

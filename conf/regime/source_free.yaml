@@ -9,4 +9,4 @@ method: source_free
 safeguard: true
 loss:
   anchor: 0.3 # the share of the teacher that stays the starting model
-  rare_below: 0.02 # without labels, only a class with less than this share of the pixels has a Dice loss
+  rare_below: 0.02 # without labels, the starting model labels any class with less than this share of the pixels

@@ -20,6 +20,7 @@ from helpers import (
 
 from daformer_pl import DAFormerModule, UserError
 from daformer_pl.core.run_folder import RunFolder
+from daformer_pl.core.tensors import resize
 from daformer_pl.data.streams import SourceStream
 from daformer_pl.inference.checkpoint import load_model, save_slim
 from daformer_pl.methods.source_free import SourceFree
@@ -150,3 +151,19 @@ def test_a_checkpoint_from_before_the_counts_of_pixels_opens(run, trained, folde
     del content["state_dict"]["method.pixels"]
     torch.save(content, "old.ckpt")
     assert not DAFormerModule.load_from_checkpoint("old.ckpt").method.pixels.any()
+
+
+def test_a_rare_class_stays_where_the_starting_model_puts_it(run, trained, folders, monkeypatch):
+    seen, prepare = [], SourceFree.prepare
+
+    def with_a_teacher_gone_astray(method, inputs):
+        method.pixels.copy_(torch.tensor([1e9, 1e9, 0]))
+        method.labeller.teacher.network.decoder.classifier.bias[2] = 1e3
+        first = resize(method.start.network(inputs.target.images), inputs.target.labels.shape[-2:]).argmax(1)
+        inputs = prepare(method, inputs)
+        seen.append((inputs.pseudo.labels, first))
+        return inputs
+
+    monkeypatch.setattr(SourceFree, "prepare", with_a_teacher_gone_astray)
+    run("train", *command(folders, trained, 2), "data.match_scale=false", "safeguard=false")
+    assert seen and all((labels == first).float().mean() > 0.999 and (first != 2).any() for labels, first in seen)

@@ -14,6 +14,7 @@ from daformer_pl.methods.base import ConfiguredMethod, MethodModule, Setup, Stag
 from daformer_pl.methods.supervised import Supervised
 from daformer_pl.uda.augment import Augmentation
 from daformer_pl.uda.pseudo_labels import PseudoLabeller, SelfTraining
+from daformer_pl.uda.strips import Probabilities
 from daformer_pl.uda.teacher import Frozen
 from daformer_pl.uda.terms import Losses, Supervision, View
 from daformer_pl.uda.views import Inputs, pasted_pixels
@@ -25,8 +26,8 @@ class SourceFree(Supervised):
         """
         anchor: the share of the teacher's weights that stays the starting model's. At 1 the teacher is frozen.
         adapting_rate: as a multiple of the schedule's.
-        rare_below: without labels, only a class with less than this share of the pixels has a Dice loss. It would
-            vanish without one, whereas a larger class grows by it.
+        rare_below: without labels, a class with less than this share of the pixels stays where the starting model
+            puts it. It alone has a Dice loss: it would vanish without one, whereas a larger class grows by it.
         """
 
         anchor: Share = 0.3
@@ -70,14 +71,23 @@ class SourceFree(Supervised):
     def prepare(self, inputs: Inputs) -> Inputs:
         assert inputs.target is not None
         pseudo, trusted = self.labeller(inputs.target), (inputs.target.regions == TRUSTED).flatten().float()
+        self.is_rare = self.pixels < self.settings.rare_below * self.pixels.sum()
+        if not self.has_labels and (not self.is_rare.is_cpu or self.is_rare.any()):  # asking a GPU would stall it
+            pseudo = pseudo._replace(labels=self._with_rare_classes_held(pseudo.labels, inputs.target.images))
         self.pixels += mean_over_ranks(torch.zeros_like(self.pixels).index_add_(0, pseudo.labels.flatten(), trusted))
         return inputs._replace(pseudo=pseudo)
+
+    @torch.no_grad()
+    def _with_rare_classes_held(self, labels: Tensor, images: Tensor) -> Tensor:
+        probabilities = Probabilities(self.start.network(images), labels.shape[-2:])
+        first = torch.cat([strip.max(1).indices for _, strip in probabilities], dim=1)
+        return torch.where(self.is_rare[first] | self.is_rare[labels], first, labels)
 
     def passes(self) -> list[StudentPass]:
         return [StudentPass("mixed", self._view, [self._supervision])]
 
     def _supervision(self, prediction: Prediction, view: View) -> Losses:
-        rare = None if self.has_labels else self.pixels < self.settings.rare_below * self.pixels.sum()
+        rare = None if self.has_labels else self.is_rare
         return Supervision("mixed", dice=self.settings.dice.weight, dice_classes=rare)(prediction, view)
 
     def _view(self, inputs: Inputs) -> View:
