@@ -31,8 +31,6 @@ teaching:
   flip: false # the teacher averages over a mirrored view
   scales: [1.0] # and over these scales
   labelled_share: 0.125 # it labels at most this share of as many pixels as the run's target crops have
-  rare_below: 0.02 # a class with less than this share of the target is rare
-  rare_chance: 0.5 # that a crop is centred on one
   soft_weight: 1.0
   temperature: 1.0
 

@@ -130,13 +130,3 @@ def test_crops_of_pieces_have_data(folders, monkeypatch):
     images, labelled = in_pieces(folders, monkeypatch, {"strips": strips}, 100_000)
     regions = labelled.batch(range(64)).regions
     assert images.share < 0.5 and (regions == PADDING).any() and (regions != PADDING).flatten(1).any(1).all()
-
-
-def test_crops_of_soft_labels_are_centred_on_a_class_that_is_found_rare(folders):
-    def soft(image):
-        spot = (abs(image[..., 0].astype(int) - 30) < 2) & (abs(image[..., 1].astype(int) - 30) < 2)
-        return np.eye(3, dtype=np.float16)[np.where(spot, 2, image[..., 0] % 2)]
-
-    labelled = stream(folders, Stored((1, 1), rare_chance=1), soft, rare=[2])
-    assert labelled.store.rare_below(0.02, range(3)) == [2]
-    assert (labelled.batch(range(24)).maps[PROBABILITIES][:, 2].amax((1, 2)) > 0.9).all()

@@ -50,16 +50,6 @@ class LabelStore:
         except Exception as error:  # what numpy raises depends on where it broke
             raise self._damaged(self.path(number), error) from error
 
-    def cells_of(self, number: int, label: int) -> np.ndarray:
-        """Flags. Of probabilities, those in which the class is likelier than all others together."""
-        labels = self.read(number)
-        return labels == label if labels.ndim == 2 else labels[..., label] > 0.5
-
-    def rare_below(self, share: float, numbers: Iterable[int]) -> list[int]:
-        """The classes that have less than this share of these images' probabilities."""
-        totals = np.sum([torch.tensor(self.read(number)).float().sum((0, 1)).numpy() for number in numbers], axis=0)
-        return np.flatnonzero(totals < share * totals.sum()).tolist()
-
     def finish(self, images: TargetImages, rare: dict[int, list[int]]) -> None:
         """`rare` has each labelled image, with the rare classes that it holds."""
         entries = [{"number": number, "image": images.name(number), "rare": rare[number]} for number in sorted(rare)]
@@ -142,8 +132,8 @@ class LabelledStream(TargetStream):
         number = self.labelled[which][rng.integers(len(self.labelled[which]))]
         reader, piece = self.readers[which], self.pieces[number]
         if self.rare[number] and rng.random() < self.stored.rare_chance:
-            labels = self.store.cells_of(number, int(rng.choice(self.rare[number])))
-            pixel = some_pixel(labels, True, rng)
+            labels = self.store.read(number)
+            pixel = some_pixel(labels, int(rng.choice(self.rare[number])), rng)
             box = _centred((np.array(pixel) + 0.5) / labels.shape * piece.size, side, piece.size)
         else:
             real = reader.real(piece.number)

@@ -13,7 +13,7 @@ from daformer_pl.core.batch import PROBABILITIES, TRUSTED, Needs, Prediction, St
 from daformer_pl.core.errors import UserError
 from daformer_pl.core.labels import IGNORE
 from daformer_pl.core.optim import Schedule
-from daformer_pl.core.options import Options, Share, Weight
+from daformer_pl.core.options import Options, Weight
 from daformer_pl.core.preprocessing import scaling_steps
 from daformer_pl.core.tensors import resize, state_checksum
 from daformer_pl.data.target_images import WholeImage
@@ -35,7 +35,6 @@ class Teaching(Options):
     """
     flip, scales: the teacher averages over these views.
     labelled_share: the teacher labels at most this share of as many pixels as the run's target crops have.
-    rare_below, rare_chance: so many crops are centred on a class that has less than that share of the target.
     soft_weight, temperature: of the loss on the teacher's probabilities, beside that on its classes.
     augmentation: of the target crops that the student sees. The teacher sees the images as they are.
     """
@@ -43,8 +42,6 @@ class Teaching(Options):
     flip: bool = False
     scales: Annotated[tuple[Annotated[float, Field(gt=0, le=4)], ...], Field(min_length=1)] = (1.0,)
     labelled_share: PositiveFloat = 0.125
-    rare_below: Share = 0.02
-    rare_chance: Share = 0.5
     soft_weight: Weight = 1.0
     temperature: PositiveFloat = 1.0
     augmentation: Augmentation = Augmentation(each=0.5, brightness=0.05, gain=0.15, saturation=0.15, hue=0.02, blur=0.0)
@@ -84,10 +81,8 @@ class Distillation(Supervised):
     @classmethod
     def needs(cls, settings: MethodModule.Settings) -> Needs:
         assert isinstance(settings, Distillation.Settings)
-        how = settings.teaching
-        most = settings.batches and settings.batches * how.labelled_share
-        stored = Stored((STRIDE, STRIDE), most_batches=most, rare_chance=how.rare_chance)
-        return replace(super().needs(settings), stored=stored)
+        most = settings.batches and settings.batches * settings.teaching.labelled_share
+        return replace(super().needs(settings), stored=Stored((STRIDE, STRIDE), most_batches=most))
 
     @classmethod
     def stages(cls, settings: MethodModule.Settings, schedule: Schedule) -> list[Stage]:
@@ -119,7 +114,7 @@ class Distillation(Supervised):
             strips = target.strips(image, logits, STRIDE)
             return torch.cat([(strip / how.temperature).softmax(0).permute(1, 2, 0).half() for _, strip, _ in strips])
 
-        target.write(range(len(target.images)), probabilities, rare_below=how.rare_below)
+        target.write(range(len(target.images)), probabilities)
         lesson.teacher.cpu()
 
     def begin(self, source_shares: Sequence[float] | None, dtype: torch.dtype) -> None:

@@ -115,25 +115,15 @@ class Labelling:
         self._on_first_rank(write)
         return values
 
-    def write(
-        self,
-        numbers: Sequence[int],
-        label: Callable[[WholeImage], Tensor],
-        rare: Sequence[int] = (),
-        rare_below: float = 0,
-    ) -> None:
-        """Store the labels of these images, which the stage then trains on.
-
-        `rare` are the classes to centre on. Of probabilities, they may be found by their share, `rare_below`.
-        """
+    def write(self, numbers: Sequence[int], label: Callable[[WholeImage], Tensor], rare: Sequence[int] = ()) -> None:
+        """Store the labels of these images, which the stage then trains on. `rare` are the classes to centre on."""
         store, maker = self.store, self._maker
         self._on_first_rank(lambda: store.begin(maker))
         lacking = self._together(lambda: [number for number in numbers if not store.path(number).exists()])[0]
         self.each(lacking, "Labelling", lambda image: store.write(image.number, label(image).cpu().numpy()))
 
         def finish() -> None:
-            classes = store.rare_below(rare_below, numbers) if rare_below else rare
-            held = {number: [each for each in classes if store.cells_of(number, each).any()] for number in numbers}
+            held = {number: [each for each in rare if (store.read(number) == each).any()] for number in numbers}
             store.finish(self.images, held)
 
         self._on_first_rank(finish)
