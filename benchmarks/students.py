@@ -54,8 +54,10 @@ def shipped_score(path: Path, shift: Path) -> float:
 def milliseconds(path: Path, shift: Path) -> float:
     """Of the whole graph, on the first test image."""
     pixels = read_image(next(iter(list_images(shift / "test/images").values())))
-    image = torch.atleast_3d(torch.tensor(pixels)).expand(-1, -1, 3) if pixels.ndim == 2 else torch.tensor(pixels)
+    image = torch.atleast_3d(torch.tensor(pixels))
+    image = image[..., :1].expand(-1, -1, 3) if image.shape[2] < 3 else image  # grey, with or without alpha
     session, feed = start_session(onnx.load(path)), {"image": image.permute(2, 0, 1)[None].float().contiguous().numpy()}
+    feed["image"] = feed["image"][:, : session.get_inputs()[0].shape[1]]  # colour may have alpha too
     seconds: list[float] = []
     while len(seconds) < LEAST_RUNS or sum(seconds) < LEAST_SECONDS:
         started = time.perf_counter()
